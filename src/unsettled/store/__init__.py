@@ -1,0 +1,1 @@
+"""Parquet shards, the manifests that publish them, and the DuckDB views over both."""

@@ -1,0 +1,74 @@
+"""Whole-or-absent files under a root, on a local disk or in object storage."""
+
+import os
+import uuid
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pyarrow as pa
+from pyarrow import fs
+
+from unsettled.errors import InputError
+
+
+@cache
+def _mount(root: str) -> tuple[fs.FileSystem, str]:
+    try:
+        return fs.FileSystem.from_uri(root.rstrip("/")) if "://" in root else (fs.LocalFileSystem(), root)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"storage.root cannot be opened: {error}") from error
+
+
+@dataclass(frozen=True)
+class Files:
+    """Names are relative to `root`, which is an absolute path or a URI."""
+
+    root: str
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        return _mount(self.root)[0]
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, fs.LocalFileSystem)
+
+    def path(self, name: str) -> str:
+        return f"{_mount(self.root)[1]}/{name}"
+
+    def names(self, folder: str, suffix: str) -> list[str]:
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path(folder), allow_not_found=True))
+        return sorted(f"{folder}/{info.base_name}" for info in found if info.base_name.endswith(suffix))
+
+    def get(self, name: str) -> bytes | None:
+        try:
+            with self.filesystem.open_input_stream(self.path(name), compression=None) as stream:
+                return stream.read()
+        except FileNotFoundError:
+            return None
+
+    def put(self, name: str, content: bytes | pa.Buffer) -> None:
+        try:
+            if self.is_local:
+                write_atomically(Path(self.path(name)), content)
+            else:  # an object appears only when its upload completes
+                with self.filesystem.open_output_stream(self.path(name), compression=None) as stream:
+                    stream.write(content)
+        except OSError as error:
+            raise InputError(
+                f"cannot write {self.path(name)}: {error.strerror or error}. Nothing stored was changed."
+            ) from error
+
+
+def write_atomically(path: Path, content: bytes | pa.Buffer) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

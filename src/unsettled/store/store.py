@@ -1,0 +1,158 @@
+"""One experiment's window on a storage root.
+
+Shards are named by their identity and shared by all experiments, so a rerun finds what is already done and
+two runs cannot spoil each other's files. A shard shows in an experiment's views once a manifest lists it.
+"""
+
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from unsettled.errors import InputError
+from unsettled.store.files import Files
+from unsettled.store.manifest import Manifest, Shard
+from unsettled.store.schema import FORMAT_VERSION, Table
+
+FORMAT_FILE = "format.json"
+
+
+@dataclass(frozen=True)
+class Format:
+    version: int
+
+
+@dataclass(frozen=True)
+class Store:
+    """Small and picklable: pass it to Ray tasks and actors."""
+
+    files: Files
+    experiment: str
+    borrowed: dict[str, str] = field(default_factory=dict)  # stage -> the experiment that holds its manifest
+
+    @classmethod
+    def open(cls, root: str, experiment: str, borrowed: dict[str, str] | None = None) -> "Store":
+        if "://" not in root:
+            root = str(Path(root).expanduser().resolve())
+        if "/runtime_resources/working_dir_files/" in root:
+            raise InputError(
+                f"storage.root is {root}, inside the job's temporary copy of its working directory, where "
+                "results would be lost. Give an absolute path that every node shares, or an s3:// URI."
+            )
+        store = cls(Files(root), experiment, borrowed or {})
+        found = store._decode(FORMAT_FILE, Format)
+        if found and found.version > FORMAT_VERSION:
+            raise InputError(
+                f"the store at {root} has format {found.version}, and this version of unsettled reads up to "
+                f"format {FORMAT_VERSION}. Upgrade unsettled."
+            )
+        return store
+
+    def create(self) -> None:
+        """Mark the root as a store. Commands that only read leave an empty root untouched."""
+        if self.files.get(FORMAT_FILE) is None:
+            self.files.put(FORMAT_FILE, msgspec.json.encode(Format(FORMAT_VERSION)))
+
+    # Shards
+
+    @staticmethod
+    def shard_name(table: str, key: str) -> str:
+        return f"shards/{table}/{key}.parquet"
+
+    def has(self, table: Table, key: str) -> bool:
+        """Whether the shard is there and whole. A truncated one counts as absent, so a rerun replaces it."""
+        path = self.files.path(self.shard_name(table.name, key))
+        try:
+            pq.read_metadata(path, filesystem=self.files.filesystem)
+        except (OSError, pa.ArrowInvalid):
+            return False
+        return True
+
+    def keys(self, table: Table) -> list[str]:
+        return [Path(name).stem for name in self.files.names(f"shards/{table.name}", ".parquet")]
+
+    def write(self, table: Table, key: str, rows: pa.Table, **labels: Any) -> Shard:
+        self._put(self.shard_name(table.name, key), table, rows)
+        return Shard(table.name, key, labels)
+
+    def read(self, table: Table, keys: Sequence[str], columns: Sequence[str] | None = None) -> pa.Table:
+        return self._get([self.shard_name(table.name, key) for key in keys], table, columns)
+
+    # Logs
+
+    def log_names(self, table: Table) -> list[str]:
+        return self.files.names(f"experiments/{self.experiment}/logs/{table.name}", ".parquet")
+
+    def append(self, table: Table, rows: pa.Table) -> None:
+        """Add rows to a log. They are visible at once and never rewritten."""
+        name = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.parquet"
+        self._put(f"experiments/{self.experiment}/logs/{table.name}/{name}", table, rows)
+
+    def read_log(self, table: Table, columns: Sequence[str] | None = None) -> pa.Table:
+        return self._get(self.log_names(table), table, columns)
+
+    # Manifests
+
+    def publish(self, manifest: Manifest) -> None:
+        self.create()
+        self.files.put(self._manifest_name(manifest.stage), msgspec.json.encode(manifest))
+
+    def manifest(self, stage: str) -> Manifest | None:
+        return self._decode(self._manifest_name(stage), Manifest)
+
+    def manifests(self) -> list[Manifest]:
+        own = self.files.names(f"experiments/{self.experiment}/manifests", ".json")
+        stages = sorted({Path(name).stem for name in own} | self.borrowed.keys())
+        return [manifest for stage in stages if (manifest := self.manifest(stage))]
+
+    def is_current(self, manifest: Manifest) -> bool:
+        """False once a stage that it was derived from has changed. The views then leave it out."""
+        for stage, identity in manifest.requires.items():
+            source = self.manifest(stage)
+            if source is None or source.identity != identity or not self.is_current(source):
+                return False
+        return True
+
+    def _manifest_name(self, stage: str) -> str:
+        return f"experiments/{self.borrowed.get(stage, self.experiment)}/manifests/{stage}.json"
+
+    def _decode(self, name: str, kind: type[Any]) -> Any:
+        try:
+            content = self.files.get(name)
+            return None if content is None else msgspec.json.decode(content, type=kind)
+        except OSError as error:
+            raise InputError(f"cannot read {self.files.path(name)}: {error}") from error
+        except msgspec.DecodeError as error:
+            raise self._damaged(name, error) from error
+
+    def _put(self, name: str, table: Table, rows: pa.Table) -> None:
+        schema = table.schema.with_metadata({"unsettled.format": str(FORMAT_VERSION)})
+        sink = pa.BufferOutputStream()
+        pq.write_table(rows.cast(schema), sink, compression="zstd", write_page_checksum=True)
+        self.files.put(name, sink.getvalue())
+
+    def _get(self, names: Sequence[str], table: Table, columns: Sequence[str] | None) -> pa.Table:
+        columns = list(columns or table.schema.names)
+        parts = [table.schema.empty_table().select(columns)]
+        for name in names:
+            try:
+                with pq.ParquetFile(
+                    self.files.path(name), filesystem=self.files.filesystem, page_checksum_verification=True
+                ) as file:
+                    parts.append(file.read(columns, use_threads=False))
+            except (OSError, pa.ArrowInvalid) as error:
+                raise self._damaged(name, error) from error
+        return pa.concat_tables(parts)
+
+    def _damaged(self, name: str, error: Exception) -> InputError:
+        if isinstance(error, FileNotFoundError):
+            return InputError(f"{self.files.path(name)} is missing. Rerun the command that wrote it.")
+        return InputError(
+            f"{self.files.path(name)} is damaged ({error}). Delete it and rerun the command that wrote it."
+        )
