@@ -1,1 +1,12 @@
-{}
+defaults:
+  - _self_
+  - storage: local
+  - ray: local
+  - grading: default
+  - experiment: quickstart  # last, so that it can change any of the above
+
+experiment:
+  name: ???
+  traces_from: ${experiment.name}
+  studies: [early_exit]
+  note: null

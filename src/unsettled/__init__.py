@@ -1,0 +1,30 @@
+"""When the answers agree, is it safe to stop, and what does that save?
+
+Each step takes the result of `configure` and returns Arrow tables:
+
+    config = unsettled.configure("experiment=paper")
+    unsettled.sql(config, "FROM rule_summary")
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from unsettled.errors import InputError as InputError
+
+if TYPE_CHECKING:
+    from unsettled.api.store import sql as sql
+    from unsettled.api.store import status as status
+    from unsettled.config import configure as configure
+
+# Loaded on first use, so that `unsettled --help` and Ray workers import only what they need.
+_PUBLIC = {
+    "config": ("configure",),
+    "api.store": ("sql", "status"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _PUBLIC.items():
+        if name in names:
+            return getattr(import_module(f"unsettled.{module}"), name)
+    raise AttributeError(f"module 'unsettled' has no attribute {name!r}")

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# A wrapper for whatever starts Ray or vLLM, such as one that leaves loopback as the only network.
+OFFLINE ?=
+
+.PHONY: run test lint setup benchmark
+
+run: setup
+	$(OFFLINE) $(BIN)/unsettled run
+
+test: setup
+	$(OFFLINE) $(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: setup
+	$(OFFLINE) $(BIN)/python -m benchmarks $(if $(RELEASE),--release $(RELEASE))
+
+# Every download happens here.
+setup: .venv/installed .venv/models
+
+.venv/installed: pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[cpu,dev]'
+	touch $@
+
+.venv/models: .venv/installed
+	$(BIN)/hf download --quiet HuggingFaceTB/SmolLM2-135M-Instruct --include '*.json' --include '*.safetensors' --include '*.txt'
+	touch $@

@@ -1,0 +1,52 @@
+"""What every benchmark reports: our figure beside a baseline measured in the same run."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    ours: float
+    baseline: float
+    unit: str
+    against: str  # what the baseline is
+    target: str  # in words, such as "at least 3 times less"
+
+
+@dataclass(frozen=True)
+class Usage:
+    wall_s: float
+    cpu_s: float
+    peak_mb: float  # of the largest single process that was waited for
+
+
+def best_of(
+    repeats: int, work: Callable[[], object], clock: Callable[[], float] = time.perf_counter
+) -> float:
+    times = []
+    for _ in range(repeats):
+        started = clock()
+        work()
+        times.append(clock() - started)
+    return min(times)
+
+
+def run_python(*arguments: object) -> Usage:
+    """Run a fresh interpreter to its end. `run_python("-m", "unsettled", ...)` times a command."""
+    started = time.perf_counter()
+    with tempfile.TemporaryFile() as log:
+        child = subprocess.Popen(
+            [sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=log
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        if child.returncode:
+            log.seek(0)
+            raise RuntimeError(f"{arguments} failed:\n{log.read().decode()}")
+    return Usage(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)

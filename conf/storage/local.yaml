@@ -1,0 +1,2 @@
+# A folder, or an s3:// URI.
+root: storage

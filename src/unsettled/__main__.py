@@ -1,0 +1,3 @@
+from unsettled.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Early exit of one reasoning model: collection, replay, gates, certification and live control."""
