@@ -6,9 +6,10 @@ from typing import Any
 
 import pydantic
 
+from unsettled.early_exit.collection.settings import Benchmark, CollectSettings
 from unsettled.errors import InputError
 from unsettled.grading.settings import GradingSettings
-from unsettled.settings import ExperimentSettings, RaySettings, StorageSettings, explain, section
+from unsettled.settings import ExperimentSettings, Name, RaySettings, StorageSettings, explain, section
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries conf/ inside the package; a checkout keeps it at the top.
@@ -23,6 +24,8 @@ class Config:
     storage: StorageSettings
     ray: RaySettings
     grading: GradingSettings
+    benchmarks: dict[Name, Benchmark]
+    collect: CollectSettings
 
 
 def configure(*overrides: str, config_dir: str | Path | None = None) -> Config:

@@ -1,0 +1,9 @@
+# @package benchmarks.amc23
+path: null  # a local copy, read in place of the data set
+dataset: {id: math-ai/amc23, files: "*.parquet", revision: null}
+reference_after: null
+stratify: []
+limit: null
+prompt: "{problem}"
+budget: 16384
+answer_shape: has_digit

@@ -1,0 +1,9 @@
+# @package benchmarks.math500
+path: null  # a local copy, read in place of the data set
+dataset: {id: HuggingFaceH4/MATH-500, files: "test.jsonl", revision: null}
+reference_after: null
+stratify: [level, subject]
+limit: null
+prompt: "{problem}"
+budget: 16384
+answer_shape: not_choice_letter
