@@ -51,7 +51,7 @@ class Finished:
 
 @pytest.fixture(scope="module")
 def local_ray(tmp_path_factory):
-    """One real local Ray for a module's tests. Commands run in this process use it instead of starting theirs."""
+    """One real local Ray for a module's tests. Commands run in this process use it."""
     store = Store.open(str(tmp_path_factory.mktemp("ray")), "ray")
     with Cluster(RaySettings(address=None, num_cpus=2, runtime_env={}), store) as cluster:
         cluster.start()

@@ -6,7 +6,7 @@ import msgspec
 
 
 def digest(*parts: object) -> str:
-    """A stable name for JSON-like values, dataclasses included. The order of a dict's keys does not matter."""
+    """A stable name for JSON-like values and dataclasses. The order of keys does not matter."""
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:24]
 
 
