@@ -3,6 +3,8 @@ defaults:
   - storage: local
   - ray: local
   - grading: default
+  - rules: paper
+  - gates: paper
   - benchmark: quickstart
   - collect: default
   - experiment: quickstart  # last, so that it can change any of the above

@@ -7,6 +7,7 @@ from typing import Any
 import pydantic
 
 from unsettled.early_exit.collection.settings import Benchmark, CollectSettings
+from unsettled.early_exit.settings import GateSettings, RuleSettings
 from unsettled.errors import InputError
 from unsettled.grading.settings import GradingSettings
 from unsettled.settings import ExperimentSettings, Name, RaySettings, StorageSettings, explain, section
@@ -24,6 +25,8 @@ class Config:
     storage: StorageSettings
     ray: RaySettings
     grading: GradingSettings
+    rules: RuleSettings
+    gates: GateSettings
     benchmarks: dict[Name, Benchmark]
     collect: CollectSettings
 
