@@ -1,7 +1,7 @@
 """The rule grid and the gates."""
 
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -45,7 +45,7 @@ class Gate:
 
 @section
 class GateSettings:
-    limits: dict[str, Gate] = Field(min_length=1)
+    limits: Annotated[dict[str, Gate], Field(min_length=1)]
     select_on: Literal["dev", "train+dev"]
     min_baseline_correct: PositiveInt
     confirm: Literal["all", "selected"]
