@@ -3,13 +3,17 @@ BIN := .venv/bin
 # A wrapper for whatever starts Ray or vLLM, such as one that leaves loopback as the only network.
 OFFLINE ?=
 
-.PHONY: run test lint setup benchmark
+.PHONY: run test test-vllm lint setup benchmark
 
 run: setup
 	$(OFFLINE) $(BIN)/unsettled run
 
 test: setup
 	$(OFFLINE) $(BIN)/pytest
+
+# The tests marked `vllm`, on a CPU build of vLLM in a throwaway environment.
+test-vllm: .venv/models
+	PYTHON=$(PYTHON) OFFLINE='$(OFFLINE)' tests/engines/vllm.sh
 
 lint: setup
 	$(BIN)/ruff check .

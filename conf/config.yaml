@@ -2,6 +2,8 @@ defaults:
   - _self_
   - storage: local
   - ray: local
+  - engine: transformers
+  - model: [smollm2]
   - grading: default
   - rules: paper
   - gates: paper

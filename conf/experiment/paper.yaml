@@ -1,5 +1,6 @@
 # @package _global_
 defaults:
+  - override /model: [r1-qwen-7b, qwen3-8b, r1-qwen-32b, r1-llama-8b]
   - override /benchmark: [math500, amc23, aime24]
 
 experiment:

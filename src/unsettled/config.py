@@ -8,6 +8,7 @@ import pydantic
 
 from unsettled.early_exit.collection.settings import Benchmark, CollectSettings
 from unsettled.early_exit.settings import GateSettings, RuleSettings
+from unsettled.engines.settings import AnyEngine, ModelProfile
 from unsettled.errors import InputError
 from unsettled.grading.settings import GradingSettings
 from unsettled.settings import ExperimentSettings, Name, RaySettings, StorageSettings, explain, section
@@ -24,6 +25,8 @@ class Config:
     experiment: ExperimentSettings
     storage: StorageSettings
     ray: RaySettings
+    engine: AnyEngine
+    models: dict[str, ModelProfile]
     grading: GradingSettings
     rules: RuleSettings
     gates: GateSettings

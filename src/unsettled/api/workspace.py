@@ -9,6 +9,7 @@ import duckdb
 from unsettled.cluster import Cluster
 from unsettled.config import Config
 from unsettled.early_exit import tables as early_exit
+from unsettled.engines import ledger
 from unsettled.errors import InputError
 from unsettled.store import database
 from unsettled.store.schema import Catalog
@@ -16,6 +17,7 @@ from unsettled.store.store import Store
 
 # In order: a catalog's views may read the ones above it.
 CATALOGS: list[Catalog] = [
+    ledger.CATALOG,
     early_exit.CATALOG,
 ]
 
