@@ -5,4 +5,4 @@ retry: {attempts: 3, backoff_s: 0.5, max_backoff_s: 10, timeout_s: null}
 device: auto      # cuda where the cluster has a GPU, else cpu
 dtype: auto       # bfloat16 where the hardware computes in it, else float32
 threads: null     # of torch on a CPU; null takes the node's
-cache_gb: 2       # keys and values, in use or kept for later requests
+cache_gb: null    # keys and values, at least one context of them; null is 2 on a CPU, and most of a GPU

@@ -96,7 +96,7 @@ class TransformersSettings(EngineSettings):
     device: Literal["auto", "cpu", "cuda"]
     dtype: Dtype
     threads: PositiveInt | None
-    cache_gb: PositiveFloat
+    cache_gb: PositiveFloat | None
 
     def load(self, model: ModelProfile, gpus: tuple[int, ...] | None = None) -> "Engine":
         with needs_extra("cpu"):
