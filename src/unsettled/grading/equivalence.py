@@ -7,8 +7,11 @@ from fractions import Fraction
 
 from unsettled.grading import units
 from unsettled.grading.expressions import Tree, names, negative, parse
-from unsettled.grading.forms import Either, Form, Group, Literal, Matrix, Quantity, Relation, read, squeeze
+from unsettled.grading.extraction import collapse
+from unsettled.grading.forms import Either, Form, Group, Literal, Matrix, Quantity, Relation
+from unsettled.grading.reading import read
 from unsettled.grading.regions import same_region
+from unsettled.grading.spelling import squeeze
 
 MAX_CHARACTERS = 2000
 
@@ -20,7 +23,7 @@ _MIRRORED = {">": "<", "\\ge": "\\le"}
 
 
 def equal(reference: str, answer: str, same: Callable[[Tree, Tree], bool]) -> bool:
-    reference, answer = " ".join(reference.split()), " ".join(answer.split())
+    reference, answer = collapse(reference), collapse(answer)
     if not reference or not answer:
         return False
     if reference == answer:
@@ -56,9 +59,7 @@ class _Judge:
                 return self.relations(reference, answer) or same_region(reference, answer)
             case Group(), Group():
                 return self.groups(reference, answer)
-            case Matrix(), Matrix() | Group():
-                return self.in_order(_rows(reference, answer), _rows(answer, reference))
-            case Group(), Matrix():
+            case (Matrix(), Matrix() | Group()) | (Group(), Matrix()):
                 return self.in_order(_rows(reference, answer), _rows(answer, reference))
             case (Matrix(), Quantity()) | (Quantity(), Matrix()):
                 both = "\\begin" in reference.text and "\\begin" in answer.text
@@ -88,12 +89,7 @@ class _Judge:
                 return False
         left, right = parse(reference.text), parse(answer.text)
         if left is None or right is None:
-            worded = units.WORDS.get(first.lower(), first) == units.WORDS.get(second.lower(), second)
-            return left is right and worded
-        left, right = (
-            Fraction(units.WORDS[word]) if word in units.WORDS else tree
-            for word, tree in ((first.lower(), left), (second.lower(), right))
-        )
+            return left is right and first == second
         return self.same(left, right)
 
     def in_order(self, references: Sequence[Form], answers: Sequence[Form]) -> bool:
@@ -150,8 +146,8 @@ class _Judge:
             first, second = _value(reference, strict=True), _value(answer, strict=False)
             return first is not None and second is not None and self.forms(first, second)
         (name, *_, value), (other_name, *_, other_value) = reference.sides, answer.sides
-        if self.forms(name, other_name):
-            return self.forms(value, other_value)
+        if self.forms(name, other_name) and self.forms(value, other_value):
+            return True
         return self.multiples(_difference(name, value), _difference(other_name, other_value), positive=False)
 
     def multiples(self, left: Tree | None, right: Tree | None, positive: bool) -> bool:
@@ -167,8 +163,8 @@ class _Judge:
 
 def _tree(form: Form) -> Tree | None:
     if isinstance(form, Either):
-        return _tree(form.usual)
-    return parse(form.text) if isinstance(form, Quantity) else None
+        return _tree(form.usual) or _tree(form.other)
+    return parse(form.text) if isinstance(form, Quantity) and form.unit in ("", "degree") else None
 
 
 def _difference(left: Form, right: Form) -> Tree | None:
@@ -203,7 +199,9 @@ def _is_name(form: Form, strict: bool) -> bool:
     text = re.sub(r"_(?:\{[^{}]*\}|\w+)|(?<=[a-zA-Z'])\([\w,-]*\)|\^\{-1\}", "", squeeze(form.text))
     if strict:
         return re.fullmatch(r"\\?[a-zA-Z]'*|[A-Z][a-zA-Z]+|\\[a-zA-Z]+(?:\{\w+\})?", text) is not None
-    return not re.search(r"\d", re.sub(r"(?<=[A-Z])\^\{?\d\}?", "", text))
+    if re.search("[-+A-Z]", text):  # x^2 = 4 is an equation still to be solved
+        text = re.sub(r"\^(?:\{\d+\}|\d)|\\frac\{1\}", "", text)
+    return not re.search(r"\d", text)
 
 
 def _value(relation: Relation, strict: bool) -> Form | None:
@@ -211,7 +209,7 @@ def _value(relation: Relation, strict: bool) -> Form | None:
     if _is_inequality(relation):
         return None
     first, last = relation.sides[0], relation.sides[-1]
-    if _is_name(first, strict) or _is_arithmetic(relation):
+    if _is_name(first, strict or last == Quantity("0")) or _is_arithmetic(relation):
         return last
     tree = _tree(first)
     return first if tree is not None and not names(tree) and _is_name(last, strict=True) else None

@@ -207,7 +207,7 @@ class _Parser:
             return self.variable(token + self.verbatim())
         letter = token.strip("«»")
         if token in _SYMBOLS or (len(letter) == 1 and letter.isalpha()):
-            return self.variable(letter)
+            return self.variable("x" if letter == "X" and "x" not in self.tokens else letter)
         raise _Malformed
 
     def function(self, name: str) -> Tree:

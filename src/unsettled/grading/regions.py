@@ -8,7 +8,8 @@ from fractions import Fraction
 
 from unsettled.grading import numeric
 from unsettled.grading.expressions import names, parse
-from unsettled.grading.forms import Form, Group, Quantity, Relation, squeeze
+from unsettled.grading.forms import Form, Group, Quantity, Relation
+from unsettled.grading.spelling import squeeze
 
 Point = Fraction | float
 Test = Callable[[Point], bool]

@@ -10,7 +10,8 @@ TRIGONOMETRIC = ("sin", "cos", "tan", "cot", "sec", "csc")
 FUNCTIONS = (*(f"arc{name}" for name in TRIGONOMETRIC), *TRIGONOMETRIC, "exp", "log", "ln")
 GREEK = {chr(code): unicodedata.name(chr(code)).split()[-1].lower() for code in range(0x3B1, 0x3CA)}
 GREEK["λ"] = "lambda"  # Unicode spells it "lamda"
-TEXT = r"\\(?:text(?:bf|it|rm|sf|tt|normal|up)?|mbox|hbox|mathrm|operatorname|emph)\s*\{([^{}]*)\}"
+_GROUP = r"\{((?:[^{}]|\{[^{}]*\})*)\}"
+TEXT = r"\\(?:text(?:bf|it|rm|sf|tt|normal|up)?|mbox|hbox|mathrm|operatorname|emph)\s*" + _GROUP
 _END = r"(?![a-zA-Z])"
 _ARGUMENT = r"\s*(\{(?:[^{}]|\{[^{}]*\})*\}|\\(?:pi|theta)" + _END + r"|\w)"
 
@@ -61,7 +62,7 @@ _LAYOUT = rules(
     (r"\\[dtc](frac|binom)", r"\\\1"),
     (r"\\(le|ge|ne)q(?:slant)?" + _END, r"\\\1"),
     (r"\\(begin|end)\{[bB]matrix\}", r"\\\1{pmatrix}"),
-    (r"\^\s*(?:\\circ|\{\s*\\circ\s*\}|°|\{°\})|\\(?:text)?degree" + _END, "°"),
+    (r"\^\s*(?:\\circ|\{\s*(?:\\circ|°|o)\s*\}|°|o\b)|\\(?:text)?degree" + _END, "°"),
     (r"\\sqrt\s*(\d+(?:\.\d+)?|[a-zA-Z]" + _END + ")", r"\\sqrt{\1}"),
     (r"(\\frac|\\binom)" + _ARGUMENT * 2, _braced),
     (r"\s+", " "),
@@ -79,10 +80,14 @@ def tidy(text: str) -> str:
 def _mark_words(match: re.Match[str]) -> str:
     if match[1].strip() in ("e", "i"):  # upright constants
         return match[1]
-    return re.sub(r"(?<![\\a-zA-Z])[a-zA-Z]+", r"«\g<0>»", match[1])
+    return re.sub(r"(?<![\\«a-zA-Z])[a-zA-Z]+", r"«\g<0>»", match[1])
 
 
-_STYLE = r"\\(?:math(?:bf|it|sf)|boldsymbol|bm|underline)\s*\{((?:[^{}]|\{[^{}]*\})*)\}"
+def _french_interval(match: re.Match[str]) -> str:
+    return match[1].replace("]", "(") + match[2] + match[3].replace("[", ")")
+
+
+_STYLE = r"\\(?:math(?:bf|it|sf)|boldsymbol|bm|underline)\s*" + _GROUP
 _NAMES = "|".join((*FUNCTIONS, "sqrt", "frac", "pi", "gcd", "lcm"))
 _MEANING = rules(
     (r"^\*\*(.+)\*\*\.?$", r"\1"),
@@ -118,11 +123,24 @@ _MEANING = rules(
     (r"\\%", "%"),
     (r"\\var(phi|theta|epsilon)", r"\\\1"),
     (r"\{([^{}]*)\\over" + _END + r"([^{}]*)\}", r"\\frac{\1}{\2}"),
+    (r"^(.+)\\over" + _END + r"(.+)$", r"\\frac{\1}{\2}"),
     (r"\{([^{}]*)\\choose" + _END + r"([^{}]*)\}", r"\\binom{\1}{\2}"),
     (r"(?<![\d.])[1-9]\d{0,2}(?: \d{3})+(?![\d/])", lambda match: match[0].replace(" ", "")),
+    (r"(?<=\.\d{3})(?: \d{1,3})+(?![\d/])", lambda match: match[0].replace(" ", "")),
     (r" +", " "),
-    (r" ?[.,;] ?$", ""),
+    (r" ?[.,;\\] ?$|^ ", ""),
+    (r"\\frac\{ ?(«\w+») ?\}\{ ?(«\w+»(?:\^\{?\d\}?)?) ?\}$", r"\1/\2"),  # a unit
+    (r"^(\d*(?:1(?=\W*st)|2(?=\W*nd)|3(?=\W*rd)|\d(?=\W*th)))[ ^{«]*[a-z]{2}[»}]*$", r"\1"),
+    (
+        r"^<([^<>]*,[^<>]*)>$|^[A-Z]\((?<!C\()([^()]*,[^()]*)\)$|^(\([^()]*,[^()]*\))\^\{?(?:T|\\top)\}?$",
+        r"(\1\2\3)",
+    ),
+    (r"^([\[\]])([^\[\]]*,[^\[\]]*)([\[\]])$", _french_interval),
 )
+
+
+def squeeze(text: str) -> str:
+    return re.sub("[ «»]", "", text)
 
 
 def canonical(text: str) -> str:

@@ -24,6 +24,7 @@ Expr = Any
 HUGE_BITS = 2**20
 _DIGITS = 5000
 _POINTS = 6
+_STEP = 1009
 _CONSTANTS = {"\\pi": sympy.pi, "e": sympy.E, "i": sympy.I}
 _OPERATIONS = {"add": sympy.Add, "mul": sympy.Mul, "pow": sympy.Pow, "abs": sympy.Abs}
 _COUNTING = (sympy.factorial, sympy.factorial2, sympy.binomial)
@@ -33,14 +34,12 @@ logging.getLogger("math_verify").setLevel(logging.CRITICAL)  # it warns that its
 
 
 def forbid_python() -> None:
-    """sympy turns strings into expressions with `eval`. Let only numerals through, and read those exactly."""
+    """sympy turns strings into expressions with `eval`. Read names and numerals without it; refuse the rest."""
 
-    def numeral(text: str, *_: object, **__: object) -> Expr:
-        if not re.fullmatch(r"[-+]?[\d.]+(?:[eE][-+]?\d{1,4})?", text):
-            raise ValueError(f"{text!r} is not a numeral")
-        return sympy.Rational(Fraction(text))
+    def name_or_numeral(text: str, *_: object, **__: object) -> Expr:
+        return sympy.Symbol(text) if text.isidentifier() else sympy.Rational(Fraction(text))
 
-    sympy_parser.parse_expr = numeral
+    sympy_parser.parse_expr = name_or_numeral
 
 
 def same(left: Tree, right: Tree) -> bool:
@@ -76,7 +75,7 @@ def _same_expression(left: Expr, right: Expr) -> bool:
             continue
         if gap.is_number and gap.is_zero is False:
             return False
-    # The tolerances of math-verify can do no harm now: any numeric difference has been ruled out.
+    # The tolerances of math-verify can do no harm now: a measurable difference has been ruled out.
     return bool(verify(difference, sympy.S.Zero, timeout_seconds=None) or difference.equals(0))
 
 
@@ -140,7 +139,11 @@ def _huge_power(base: Expr, exponent: Expr) -> Expr:
         return (-1) ** (exponent % 2) * _huge_power(-base, exponent)
     if base.is_Integer and (power := sympy.perfect_power(base)):
         base, exponent = sympy.Integer(power[0]), power[1] * exponent
-    return 1 / _huge("pow", base, -exponent) if exponent.is_negative else _huge("pow", base, exponent)
+    if exponent.is_negative:
+        return 1 / _huge_power(base, -exponent)
+    # A small part of the power is kept as a number, so that 2 * 2^n and 2^(n + 1) share their unknown.
+    rest = (exponent + _STEP // 2) % _STEP - _STEP // 2 if exponent.is_Integer else 0
+    return _huge("pow", base, exponent - rest) * base**rest
 
 
 @functools.cache

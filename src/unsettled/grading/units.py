@@ -3,7 +3,9 @@
 import re
 
 _COUNTING = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
-WORDS = {word: n for n, word in enumerate(f"{_COUNTING} sixteen seventeen eighteen nineteen twenty".split())}
+NUMBER_WORDS = {
+    word: n for n, word in enumerate(f"{_COUNTING} sixteen seventeen eighteen nineteen twenty".split())
+}
 
 _SPELLINGS = """
     mm millimeter millimetre; cm centimeter centimetre; m meter metre; km kilometer kilometre
