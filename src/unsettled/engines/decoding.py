@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, cast
 from tokenizers.decoders import DecodeStream
 
 from unsettled.engines.interface import Completion, Engine, EngineError, FinishReason, Request, Usage
+from unsettled.engines.stops import Stopper
 from unsettled.engines.tokenizer import ChatTokenizer
 
 TOP_K = 20  # log-probabilities behind an entropy; also the most that vLLM returns
@@ -38,13 +39,6 @@ def entropy(top_logprobs: Iterable[float]) -> float:
     terms = [math.exp(logprob) for logprob in top_logprobs]
     terms.append(max(0.0, 1 - sum(terms)))
     return -sum(p * math.log(p) for p in terms if p > 0) / math.log(len(terms))
-
-
-def scored(token: int, logprobs: dict[int, float], watch: int | None) -> Token:
-    """From the log-probabilities of the top tokens, the chosen one and the watched one."""
-    top = sorted(logprobs.values(), reverse=True)[:TOP_K]
-    watched = math.nan if watch is None else logprobs[watch]
-    return Token(token, logprobs[token], top[0], entropy(top), watched)
 
 
 class TokenEngine(Engine):
@@ -107,42 +101,26 @@ class TokenEngine(Engine):
 
 
 class Reader:
-    """Turns tokens into text, holding back whatever might yet become a stop string."""
+    """Turns tokens into text, and lets a token out once all of its text is out."""
 
     def __init__(self, tokenizer: ChatTokenizer, request: Request) -> None:
         self.backend, self.request = tokenizer.backend, request
-        self.decoder = DecodeStream(skip_special_tokens=False)
-        self.text, self.sent = "", 0
+        self.decoder, self.stopper = DecodeStream(skip_special_tokens=False), Stopper(request)
         self.held: deque[tuple[Token, int]] = deque()  # each with the length of the text up to its end
         self.unfinished: list[Token] = []  # bytes of a character that is not whole yet
 
     def read(self, step: Step) -> Completion:
-        stops, until = self.request.stop, self.request.until
         for token in step.tokens:
             self.unfinished.append(token)
-            if not (added := self.decoder.step(self.backend, token.id)):
-                continue
-            before = len(self.text)
-            self._extend(added)
-            found = [at for s in stops if (at := self.text.find(s, max(0, before - len(s) + 1))) >= 0]
-            if found or (until and until(self.text)):
-                return self._send(min(found, default=len(self.text)), step.usage, "stop_string")
-        if step.finish_reason:
+            if added := self.decoder.step(self.backend, token.id):
+                self._extend(added)
+            if self.stopper.stopped:
+                break
+        if step.finish_reason and self.unfinished:
             self._extend(self.backend.decode([token.id for token in self.unfinished], False))
-            return self._send(len(self.text), step.usage, step.finish_reason)
-        doubtful = (n for s in stops for n in range(1, len(s)) if self.text.endswith(s[:n]))
-        return self._send(len(self.text) - max(doubtful, default=0), step.usage, None)
-
-    def _extend(self, text: str) -> None:
-        self.text += text
-        self.held.extend((token, len(self.text)) for token in self.unfinished)
-        self.unfinished.clear()
-
-    def _send(self, end: int, usage: Usage, finish_reason: FinishReason | None) -> Completion:
-        tokens = []
-        while self.held and self.held[0][1] <= end:
+        text, tokens = self.stopper.take(last=step.finish_reason is not None), []
+        while self.held and self.held[0][1] <= self.stopper.taken:
             tokens.append(self.held.popleft()[0])
-        text, self.sent = self.text[self.sent : end], end
         scores = tokens if self.request.logprobs else []
         return Completion(
             text,
@@ -151,6 +129,12 @@ class Reader:
             top_logprobs=[token.top_logprob for token in scores],
             entropies=[token.entropy for token in scores],
             watched_logprobs=[token.watched_logprob for token in tokens if self.request.watch is not None],
-            finish_reason=finish_reason,
-            usage=usage,
+            finish_reason="stop_string" if self.stopper.stopped else step.finish_reason,
+            usage=step.usage,
         )
+
+    def _extend(self, text: str) -> None:
+        end = len(self.stopper.text) + len(text)
+        self.stopper.add(text)
+        self.held.extend((token, end) for token in self.unfinished)
+        self.unfinished.clear()

@@ -30,7 +30,7 @@ class Request:
     schema: Mapping[str, Any] | None = None  # JSON schema of the reply, which follows any reasoning
     thinking: bool | None = None  # for messages; None leaves it to the model's template
     logprobs: bool = False  # fills logprobs, top_logprobs and entropies
-    watch: int | None = None  # a token id; fills watched_logprobs
+    watch: int | None = None  # a token id; fills watched_logprobs. On vLLM, -inf outside the top 20
 
     def __post_init__(self) -> None:
         if not len(self.prompt) or self.max_tokens < 1:
@@ -88,10 +88,15 @@ class EngineError(Exception):
         self.retryable, self.outcome, self.retry_after_s = retryable, outcome, retry_after_s
 
 
+class EngineDied(Exception):
+    """The engine will answer no further call. A pool replaces its actor."""
+
+
 class Engine(ABC):
     """One loaded model. Call it concurrently, from one event loop: batching and caching are its job."""
 
     simulated = False
+    dead = False
     tokenizer: "ChatTokenizer | None" = None  # there when `capabilities.token_ids`
 
     def __init__(self, settings: EngineSettings, model: ModelProfile) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from unsettled.cluster import Cluster, user_errors
 from unsettled.engines.caller import Caller
-from unsettled.engines.interface import Engine
+from unsettled.engines.interface import Engine, EngineDied
 from unsettled.engines.ledger import Ledger
 from unsettled.engines.placement import autoscalable_nodes, place
 from unsettled.engines.settings import EngineSettings, ModelProfile
@@ -23,6 +24,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MOST_LOSSES = 3  # of one item's actor, or of one replica while it loads
+MOST_THREADS = 16
 CLOSE_WITHIN_S = 30
 REPORT_WAIT_S = 60
 
@@ -61,7 +63,13 @@ def release(cluster: Cluster) -> None:
 class Host:
     """The actor. Its jobs share one event loop, so that its engines can batch their calls."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: dict[str, str]) -> None:
+        import ray
+
+        # Ray limits an actor that reserves no CPU to one thread.
+        here = ray.get_runtime_context().get_node_id()
+        (cpus,) = (node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
+        os.environ.update(environment, OMP_NUM_THREADS=str(max(1, min(int(cpus), MOST_THREADS))))
         self.engines: list[Engine] = []
         self.jobs: set[asyncio.Task[Any]] = set()
 
@@ -78,6 +86,10 @@ class Host:
         self.jobs.add(task)
         try:
             return await task
+        except Exception as error:
+            if any(engine.dead for engine in self.engines):
+                raise EngineDied(repr(error)) from error
+            raise
         finally:
             self.jobs.discard(task)
             await self.caller.ledger.flush()
@@ -175,10 +187,15 @@ class Pool:
         if nodes and not options["num_gpus"]:
             options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(nodes[index % len(nodes)], True)
         host: Any = ray.remote(Host)
-        actor = host.options(max_concurrency=self.settings.concurrency + 2, **options).remote()
+        actor = host.options(max_concurrency=self.settings.concurrency + 2, **options).remote(self._keys())
         return Replica(
             actor, actor.load.remote(self.settings, self.models, self.placement.gpus, self.store), losses
         )
+
+    def _keys(self) -> dict[str, str]:
+        """The driver's API keys go as an argument: Ray would show a runtime environment in its dashboard."""
+        names = (getattr(source, "api_key_env", None) for source in (self.settings, *self.models))
+        return {name: os.environ[name] for name in names if name and name in os.environ}
 
     def _loaded(self, replica: Replica) -> None:
         import ray
@@ -217,7 +234,7 @@ class Pool:
 def _lost() -> tuple[type[Exception], ...]:
     from ray import exceptions
 
-    return exceptions.RayActorError, exceptions.OutOfMemoryError, exceptions.ObjectLostError
+    return EngineDied, exceptions.RayActorError, exceptions.OutOfMemoryError, exceptions.ObjectLostError
 
 
 def _settle(calls: list[Any]) -> None:

@@ -121,7 +121,8 @@ class VllmSettings(EngineSettings):
     def load(self, model: ModelProfile, gpus: tuple[int, ...] | None = None) -> "Engine":
         with needs_extra("vllm"):
             from unsettled.engines.vllm import VllmEngine
-        return VllmEngine(self, model, gpus)
+
+            return VllmEngine(self, model, gpus)
 
     def gpus(self, model: ModelProfile, cluster_has_gpus: bool) -> int:
         return model.tensor_parallel if self.device == "cuda" else 0
@@ -143,7 +144,8 @@ class EndpointSettings(EngineSettings):
     extra_body: dict[str, Any]
 
     def load(self, model: ModelProfile, gpus: tuple[int, ...] | None = None) -> "Engine":
-        from unsettled.engines.endpoint import ChatEndpoint, VllmEndpoint
+        from unsettled.engines.endpoint import ChatEndpoint
+        from unsettled.engines.vllm import VllmEndpoint
 
         return (VllmEndpoint if self.server == "vllm" else ChatEndpoint)(self, model)
 
