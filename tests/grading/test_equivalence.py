@@ -78,7 +78,8 @@ def test_a_long_repetition_gets_a_verdict(piece):
 
 
 PIECES = r"""0 1 2 25 000 .5 x y e i A , ; = < > + - * / ^ _ ! | ( ) [ ] { } \{ \} \frac \sqrt \sin \log \pi
-\infty \pm \cup \in \le \ne \approx \text{ cm or and % ° \$ : & \\ \begin{pmatrix} \end{pmatrix} \overline « ² ٣"""
+\infty \pm \cup \in \le \ne \approx \text{ cm or and % °
+\$ : & \\ \begin{pmatrix} \end{pmatrix} \overline « ² ٣"""
 soup = st.lists(st.sampled_from([*PIECES.split(), " "]), max_size=9).map("".join)
 
 

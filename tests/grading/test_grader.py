@@ -5,10 +5,13 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
 
+from unsettled.api import grading
+from unsettled.config import configure
 from unsettled.errors import InputError
 from unsettled.grading import child, equivalence, grader
 from unsettled.grading.grader import Outcome, grade, self_check, version
@@ -139,3 +142,9 @@ def test_a_limit_that_would_never_fire_is_refused(timeout_s):
 
 def test_self_check_passes():
     assert self_check() is None
+
+
+def test_the_example_file(tmp_path):
+    config = configure(f"storage.root={tmp_path}")
+    table = grading.grade(config, Path(__file__).parents[2] / "examples" / "pairs.csv")
+    assert table["equal"].to_pylist() == [True, True, True, False, True, False, True, False, True, False]

@@ -70,8 +70,7 @@ def ask(reference: str, answer: str, timeout_s: float) -> bool | None:
                 stop()  # or its late reply would be taken for the next pair's
                 raise
             if reply:
-                verdict: bool | None = json.loads(reply)
-                return verdict
+                return bool(json.loads(reply))
             if stop() == -signal.SIGPROF:
                 break
         return None
@@ -133,7 +132,7 @@ def serve() -> None:
         signal.setitimer(signal.ITIMER_PROF, timeout_s)
         try:
             verdict = equivalence.equal(reference, answer, symbolic.same)
-        except MemoryError:
-            verdict = None
+        except MemoryError:  # earlier pairs may have filled the caches, so a fresh child has the last word
+            return
         signal.setitimer(signal.ITIMER_PROF, 0)
         print(json.dumps(verdict), file=replies, flush=True)

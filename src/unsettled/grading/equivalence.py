@@ -1,4 +1,4 @@
-"""What counts as equal. Expressions are compared by a function passed in, so both processes use these rules."""
+"""What counts as equal. Both processes use these rules, each with its own way to compare expressions."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -61,9 +61,10 @@ class _Judge:
                 return self.groups(reference, answer)
             case (Matrix(), Matrix() | Group()) | (Group(), Matrix()):
                 return self.in_order(_rows(reference, answer), _rows(answer, reference))
-            case (Matrix(), Quantity()) | (Quantity(), Matrix()):
-                both = "\\begin" in reference.text and "\\begin" in answer.text
-                return both and self.same(("latex", reference.text), ("latex", answer.text))
+            case (Matrix(text=left), Quantity(right)) | (Quantity(left), Matrix(text=right)):
+                return all("\\begin" in text for text in (left, right)) and self.same(
+                    ("latex", left), ("latex", right)
+                )
             case Relation(), _:
                 value = _value(reference, strict=True)
                 return same_region(reference, answer) if value is None else self.forms(value, answer)
@@ -105,7 +106,7 @@ class _Judge:
                 return True
         elif (kinds <= set(_UNORDERED) or kinds in ({"cup"}, {"cap"})) and self.any_order(reference, answer):
             return True
-        if kinds == {"setminus"} and self.in_order(reference.items, answer.items):
+        if kinds in ({"setminus"}, {":"}) and self.in_order(reference.items, answer.items):
             return True
         items = (*reference.items, *answer.items)
         regional = kinds & {"cup", "cap", "setminus"} or any(map(_is_inequality, items))
@@ -146,7 +147,8 @@ class _Judge:
             first, second = _value(reference, strict=True), _value(answer, strict=False)
             return first is not None and second is not None and self.forms(first, second)
         (name, *_, value), (other_name, *_, other_value) = reference.sides, answer.sides
-        if self.forms(name, other_name) and self.forms(value, other_value):
+        graphs = {name, other_name} == {Quantity("y"), Quantity("f(x)")}
+        if (graphs or self.forms(name, other_name)) and self.forms(value, other_value):
             return True
         return self.multiples(_difference(name, value), _difference(other_name, other_value), positive=False)
 
@@ -191,7 +193,7 @@ def _is_arithmetic(equation: Relation) -> bool:
 
 
 def _is_name(form: Form, strict: bool) -> bool:
-    """x, f(2), AB, Area or (x, y). Unless `strict`, also what a problem may ask for, such as a + b or OC^2."""
+    """x, f(2), AB, Area or (x, y). Unless `strict`, also what a problem may ask for, such as a + b."""
     if isinstance(form, Group):
         return all(_is_name(item, strict) for item in form.items)
     if not isinstance(form, Quantity):
@@ -230,10 +232,10 @@ def _sorted(group: Group) -> Sequence[Form]:
     return sorted(group.items, key=_label) if _by_name(group) else group.items
 
 
-def _rows(form: Matrix | Group, other: Form) -> Sequence[Form]:
+def _rows(form: Form, other: Form) -> Sequence[Form]:
     """A matrix as a tuple of rows. Against a tuple, a single row or column is that tuple."""
-    if isinstance(form, Group):
-        items = form.items if form.kind in ("()", "[]") else ()
+    if not isinstance(form, Matrix):
+        items = form.items if isinstance(form, Group) and form.kind in ("()", "[]") else ()
         return [Group("()", item.items) if isinstance(item, Group) else item for item in items]
     if isinstance(other, Group) and 1 in (len(form.rows), len(form.rows[0])):
         return [cell for row in form.rows for cell in row]

@@ -203,6 +203,8 @@ class _Parser:
             return ("pow", self.atom(), ("pow", degree, _MINUS_ONE))
         if token in _FUNCTIONS:
             return self.function(_FUNCTIONS[token])
+        if token == "\\overline" and "i" in self.tokens:
+            return ("conjugate", self.atom())
         if token in _ACCENTS:
             return self.variable(token + self.verbatim())
         letter = token.strip("«»")
@@ -231,7 +233,7 @@ class _Parser:
         return tree if exponent is None else ("pow", tree, exponent)
 
     def variable(self, name: str) -> Tree:
-        """A letter with its subscript and primes. A call such as f(x) or P(0) is one unknown, not a product."""
+        """A letter with its subscript and primes. A call such as f(x) or P(0) is one unknown too."""
         if self.take("_"):
             name += f"_{self.verbatim()}"
         while self.take("'"):

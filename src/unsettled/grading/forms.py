@@ -19,7 +19,7 @@ class Literal:
 
 @dataclass(frozen=True)
 class Group:
-    """`kind` is the brackets, as in "(]" or "{}"; or what joins the items: ",", "or", or a set operation."""
+    """`kind` is the brackets, as in "(]" or "{}"; or what joins the items: ",", "or", ":", "cup", ...."""
 
     kind: str
     items: tuple["Form", ...]

@@ -5,11 +5,13 @@ import re
 from unsettled.grading.forms import Either, Form, Literal, Quantity
 from unsettled.grading.units import NUMBER_WORDS
 
-_CHOICE = re.compile(r"(?i:(?:option|choice) ?)?(?:\( ?([A-J]) ?\)|([A-J])(?:[).:]|$))(?: (?![-+*/^] )(.+))?")
+_CHOICE = re.compile(
+    r"(?i:(?:option|choice) ?)?(?:\( ?([A-J]) ?\)|([A-J])(?:[).:]|$))(?:(?: (?![-+*/^] )|(?<=\))(?=\d))(.+))?"
+)
 _LABEL = re.compile(r"\b[A-J][).:]")
 _CLOCK = re.compile(r"(?i)([01]?\d|2[0-3])(?::([0-5]\d))? ?(?:([ap])\.? ?m\.?)?")
 _NUMERAL = re.compile(
-    r"\(?(\d[\dA-F.]*|[A-F][\dA-F]+)\)? ?(?:_\{? ?|\(?(?:in ?)?base ?)(\d+|[a-z]{3,}) ?[})]?"
+    r"\(?(-?\d[\dA-F.]*|[A-F][\dA-F]+)\)? ?(?:_\{? ?\(?|\(?(?:in ?)?base ?)(\d+|[a-z]{3,}) ?\)?\}?"
 )
 _PHRASE = re.compile(r"[^\W\d_](?:[^\W\d_]|[ .'!-])*")
 _DIFFERENCE = re.compile(r"(?<!\w)\w ?-|- ?\w(?!\w)")  # x - y is a difference even when set as text

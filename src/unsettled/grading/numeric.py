@@ -6,6 +6,7 @@ Every step is bounded, so this runs in the caller's process. What lies outside t
 import functools
 import hashlib
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -21,6 +22,12 @@ NOISE_BITS = 320
 _mp = mpmath.MPContext()
 _mp.prec = 512
 _CONSTANTS = {"\\pi": +_mp.pi, "e": +_mp.e, "i": _mp.mpc(0, 1)}
+_EXACT: dict[str, Callable[[Fraction], Fraction | int]] = {
+    "abs": abs,
+    "floor": math.floor,
+    "ceiling": math.ceil,
+}
+_MPMATH_NAMES = {"abs": "fabs", "ceiling": "ceil", "factorial2": "fac2", "conjugate": "conj"}
 
 # Where variables are tried: (low, high, sign), with sign 0 for a different one for each variable.
 _REGIONS = ((1, 2, 1), (0, 1, 1), (2, 9, 1), (0, 3, -1), (0, 1, 0), (1, 9, 0), (1, 9, 0), (0, 3, 0))
@@ -172,8 +179,8 @@ class _Evaluation:
 
     def function(self, name: str, numbers: list[Number]) -> Number:
         first = numbers[0]
-        if isinstance(first, Fraction) and name in ("abs", "floor", "ceiling"):
-            return Fraction({"abs": abs, "floor": math.floor, "ceiling": math.ceil}[name](first))  # type: ignore[operator]
+        if isinstance(first, Fraction) and name in _EXACT:
+            return Fraction(_EXACT[name](first))
         if name in ("factorial", "factorial2", "binomial"):
             if any(abs(number) > EXACT_BITS // 12 for number in numbers):
                 raise Undecided
@@ -183,7 +190,7 @@ class _Evaluation:
                 return Fraction(math.prod(range(int(first), 0, -1 if name == "factorial" else -2)))
         if abs(first.imag) > RANGE_BITS and name != "abs":
             raise Undecided
-        function = getattr(_mp, {"abs": "fabs", "ceiling": "ceil", "factorial2": "fac2"}.get(name, name))
+        function = getattr(_mp, _MPMATH_NAMES.get(name, name))
         result = _settled(function(*map(_inexact, numbers)))
         self.in_domain &= bool(first.imag or not result.imag)
         return result

@@ -22,7 +22,7 @@ _SET_OPERATIONS = {
     "setminus": r"\\setminus|-(?= ?\\\{)",
     "cap": r"\\cap",
 }
-_THOUSANDS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
+_THOUSANDS = re.compile(r"(?<![\d.])(?:(?<!\d,)|(?=\d+,000))[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
 _ENCLOSED = re.compile(r"(\\\{|\\langle|[(\[{])(.*?)(\\\}|\\rangle|[)\]}])")
 _MATRIX = re.compile(
     r"(?P<factor>[^&]*?)\*? ?[(\[]? ?\\begin\{(?:(?:p|small)?matrix\}|array\} ?\{[lcr| ]*\})"
@@ -104,6 +104,8 @@ def _item(text: str) -> Form:
     for operation, separator in _SET_OPERATIONS.items():
         if len(parts := _split(text, separator)) > 1:
             return Group(operation, tuple(map(_item, parts)))
+    if len(parts := _split(text, ":")) > 2:
+        return Group(":", tuple(map(_item, parts)))
     return _matrix(text) or literal(text) or _enclosed(text) or _quantity(text)
 
 

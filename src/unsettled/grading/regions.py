@@ -32,8 +32,7 @@ def same_region(left: Form, right: Form) -> bool:
         in_left, in_right = reader.test(left), reader.test(right)
     except _NoRegion:
         return False
-    ends = sorted(reader.endpoints) or [Fraction(0)]
-    points = [ends[0] - 1, *ends, ends[-1] + 1, *((a + b) / 2 for a, b in itertools.pairwise(ends))]
+    points = reader.trial_points()
     inside = [in_left(point) for point in points]
     return len(reader.variables) <= 1 and any(inside) and inside == [in_right(point) for point in points]
 
@@ -42,6 +41,10 @@ class _Reader:
     def __init__(self) -> None:
         self.endpoints: set[Fraction] = set()
         self.variables: set[str] = set()
+
+    def trial_points(self) -> list[Fraction]:
+        ends = sorted(self.endpoints) or [Fraction(0)]
+        return [ends[0] - 1, *ends, ends[-1] + 1, *((a + b) / 2 for a, b in itertools.pairwise(ends))]
 
     def test(self, form: Form) -> Test:
         match form:
@@ -61,7 +64,9 @@ class _Reader:
                 first, *rest = tests = [self.test(item) for item in items]
                 if kind == "setminus":
                     return lambda x: first(x) and not any(test(x) for test in rest)
+                # "x > 1, x < 6" must both hold. "x < 1, x > 6" cannot, so that comma means "or".
                 conditions = kind == "," and all(isinstance(item, Relation) for item in items)
+                conditions = conditions and any(all(test(x) for test in tests) for x in self.trial_points())
                 combine = all if kind == "cap" or conditions else any
                 return lambda x: combine(test(x) for test in tests)
         raise _NoRegion

@@ -55,9 +55,10 @@ _SCRIPTS = rules(
     ("[¼-¾⅐-⅞]", _vulgar_fraction),
 )
 _LAYOUT = rules(
-    (r"(?<=\d)(?:\{,\}|,\\! ?|\\[,;: ])(?=\d{3}(?!\d))", ""),
+    (r"\\(?:thin|med|thick|en)space ?", r"\\,"),
+    (r"(?<=\d)(?:\{,\}|'|,\\! ?|\\[,;: ])(?=\d{3}(?!\d))", ""),
     (r"\\\\|\\(?:[,;: ]|q?quad|hspace\{[^{}]*\})|~", lambda match: match[0] if match[0] == "\\\\" else " "),
-    (r"\\(?:left|right)\.|\\!", ""),
+    (r"\\(?:left|right)\.|\\!|(?<=\d)\{\}(?=\^)", ""),
     (r"\\(?:left|right|middle|[bB]igg?[lr]?|(?:display|text)style|limits|rm|bf)" + _END, ""),
     (r"\\[dtc](frac|binom)", r"\\\1"),
     (r"\\(le|ge|ne)q(?:slant)?" + _END, r"\\\1"),
@@ -83,6 +84,10 @@ def _mark_words(match: re.Match[str]) -> str:
     return re.sub(r"(?<![\\«a-zA-Z])[a-zA-Z]+", r"«\g<0>»", match[1])
 
 
+def _system(match: re.Match[str]) -> str:
+    return match[0] if "&" in match[1] else match[1].replace("\\\\", ";")
+
+
 def _french_interval(match: re.Match[str]) -> str:
     return match[1].replace("]", "(") + match[2] + match[3].replace("[", ")")
 
@@ -103,6 +108,8 @@ _MEANING = rules(
     (r"(?i)^(?:«?the»? ?)?(?:«?final»? ?)?«?answer»? ?(?:«?is»? ?:?|:)", ""),
     (r"(?i)(?<![a-z\\])«?(?:infinity|inf)(?![a-z])»?", r"\\infty "),
     (r"\\varnothing|\\emptyset|(?i:^«?(?:the»? «?)?empty»? ?«?set»?)", r"\\{\\}"),
+    (r"(?i)^«?no»? ?«?(?:real»? ?«?)?solutions?»?\.?$", r"\\{\\}"),
+    (r"\\mathbb ?\{R\}(?:\^\+|\^\{\+\}|_\{>0\})", r"(0,\\infty)"),
     (r"(?i)^«?all»? ?«?real(?:s|»? ?«?numbers)»?|\\mathbb ?(?:\{R\}|R)|\\Reals?\b", r"(-\\infty,\\infty)"),
     (r"\\lbrace", r"\\{"),
     (r"\\rbrace", r"\\}"),
@@ -121,6 +128,13 @@ _MEANING = rules(
     (r"\\div" + _END, "/"),
     (r"\\[lc]?dots|\.\.\.", "…"),
     (r"\\%", "%"),
+    (r"(?<=\d)\{,\}(?=\d)", "."),  # a decimal comma: those that group thousands have gone
+    (r"(?<=\d) ?x ?(?=10\^)", "*"),
+    (r"^(\d+)° ?(\d+)'$", r"(\1+\2/60)°"),
+    (r"^([\d.,]+) ?\\\$$", r"\\$\1"),
+    (r"(?<=\d) ?\\mu ?«", " «micro"),
+    (r"(?<=\d) \\Omega$", " «ohm»"),
+    (r"^\\begin\{cases\}(.*)\\end\{cases\}$", _system),
     (r"\\var(phi|theta|epsilon)", r"\\\1"),
     (r"\{([^{}]*)\\over" + _END + r"([^{}]*)\}", r"\\frac{\1}{\2}"),
     (r"^(.+)\\over" + _END + r"(.+)$", r"\\frac{\1}{\2}"),

@@ -22,6 +22,7 @@ from unsettled.grading.expressions import Tree
 Expr = Any
 
 HUGE_BITS = 2**20
+_ROOT_BITS = 2**12  # beyond this, sympy takes minutes to look for factors under a root
 _DIGITS = 5000
 _POINTS = 6
 _STEP = 1009
@@ -34,7 +35,7 @@ logging.getLogger("math_verify").setLevel(logging.CRITICAL)  # it warns that its
 
 
 def forbid_python() -> None:
-    """sympy turns strings into expressions with `eval`. Read names and numerals without it; refuse the rest."""
+    """sympy turns strings into expressions with `eval`. Read only names and numerals, and without it."""
 
     def name_or_numeral(text: str, *_: object, **__: object) -> Expr:
         return sympy.Symbol(text) if text.isidentifier() else sympy.Rational(Fraction(text))
@@ -124,6 +125,15 @@ def _guarded(function: Any, arguments: list[Expr]) -> Expr:
             size = max(base.p.bit_length(), base.q.bit_length()) if base.is_Rational else 1
             if abs(exponent.evalf()) * size > HUGE_BITS and abs(base) != 1:
                 return _huge_power(base, exponent)
+            if size > _ROOT_BITS and exponent.is_Rational and not exponent.is_Integer and base.is_positive:
+                (top, exact), (bottom, also) = (
+                    sympy.integer_nthroot(n, exponent.q) for n in (base.p, base.q)
+                )
+                return (
+                    sympy.Rational(top, bottom) ** exponent.p
+                    if exact and also
+                    else _huge("root", base, exponent)
+                )
         if base.is_negative and exponent.is_Rational and exponent.q % 2:  # a real odd root
             return (-1) ** exponent.p * (-base) ** exponent
     elif function in _COUNTING and arguments[0].is_Integer:
