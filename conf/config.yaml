@@ -9,6 +9,9 @@ defaults:
   - gates: paper
   - benchmark: quickstart
   - collect: default
+  - debate: default
+  - price: default
+  - cost: default
   - experiment: quickstart  # last, so that it can change any of the above
 
 experiment:

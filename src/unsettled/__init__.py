@@ -12,6 +12,14 @@ from typing import TYPE_CHECKING, Any
 from unsettled.errors import InputError as InputError
 
 if TYPE_CHECKING:
+    from unsettled.api.debate import cost_plan as cost_plan
+    from unsettled.api.debate import cost_report as cost_report
+    from unsettled.api.debate import run_debates as run_debates
+    from unsettled.api.early_exit import confirm as confirm
+    from unsettled.api.early_exit import seal as seal
+    from unsettled.api.early_exit import sweep as sweep
+    from unsettled.api.grading import grade as grade
+    from unsettled.api.release import import_release as import_release
     from unsettled.api.store import sql as sql
     from unsettled.api.store import status as status
     from unsettled.config import configure as configure
@@ -19,6 +27,10 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `unsettled --help` and Ray workers import only what they need.
 _PUBLIC = {
     "config": ("configure",),
+    "api.release": ("import_release",),
+    "api.grading": ("grade",),
+    "api.early_exit": ("sweep", "seal", "confirm"),
+    "api.debate": ("run_debates", "cost_plan", "cost_report"),
     "api.store": ("sql", "status"),
 }
 

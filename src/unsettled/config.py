@@ -6,6 +6,7 @@ from typing import Any
 
 import pydantic
 
+from unsettled.debate.settings import CostSettings, DebateSettings, PriceSettings
 from unsettled.early_exit.collection.settings import Benchmark, CollectSettings
 from unsettled.early_exit.settings import GateSettings, RuleSettings
 from unsettled.engines.settings import AnyEngine, ModelProfile
@@ -32,6 +33,9 @@ class Config:
     gates: GateSettings
     benchmarks: dict[Name, Benchmark]
     collect: CollectSettings
+    debate: DebateSettings
+    price: PriceSettings
+    cost: CostSettings
 
 
 def configure(*overrides: str, config_dir: str | Path | None = None) -> Config:

@@ -8,6 +8,7 @@ import duckdb
 
 from unsettled.cluster import Cluster
 from unsettled.config import Config
+from unsettled.debate import tables as debate
 from unsettled.early_exit import tables as early_exit
 from unsettled.engines import ledger
 from unsettled.errors import InputError
@@ -19,6 +20,7 @@ from unsettled.store.store import Store
 CATALOGS: list[Catalog] = [
     ledger.CATALOG,
     early_exit.CATALOG,
+    debate.CATALOG,
 ]
 
 _cluster: ContextVar[Cluster | None] = ContextVar("cluster", default=None)

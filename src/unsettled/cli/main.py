@@ -7,11 +7,13 @@ import re
 import sys
 from collections.abc import Sequence
 
-from unsettled.cli import store
+from unsettled.cli import debate, early_exit, store
 from unsettled.cli.command import Command
 from unsettled.errors import InputError
 
 COMMANDS: list[Command] = [
+    *early_exit.COMMANDS,
+    *debate.COMMANDS,
     *store.COMMANDS,
 ]
 OVERRIDE = re.compile(r"[+~]{0,2}[A-Za-z_][\w.@-]*=|~\w")

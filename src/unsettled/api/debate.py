@@ -1,0 +1,100 @@
+"""Debates, their plan and their bill."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from unsettled.config import Config
+from unsettled.debate import plan
+from unsettled.debate.prices import price_of
+from unsettled.errors import InputError
+
+if TYPE_CHECKING:
+    from unsettled.debate.measure import Pricing
+    from unsettled.engines.settings import ModelProfile
+
+
+def run_debates(config: Config) -> pa.Table:
+    """Run what is missing of each protocol on each case, and return `cost_report` of the experiment."""
+    from unsettled.api.workspace import working
+    from unsettled.debate import results, runner
+    from unsettled.debate.cases import read_cases
+
+    model, cases = _model(config), read_cases(config.debate)
+    # The ledger belongs to one experiment, so its runs must too.
+    identity = {"experiment": config.experiment.name, "generator": config.engine.identity(model)}
+    study = runner.Study(config.debate, price_of(model.id, config.price), identity)
+    with working(config) as cluster:
+        within_cap = runner.run(cluster, study, cases, config.engine, model, config.price)
+        missing = results.publish(cluster.store, study, cases, config.grading.timeout_s).missing
+    report = _stored_report(config)
+    if not within_cap:
+        return _noted(
+            report,
+            f"Stopped at debate.cap_usd={config.debate.cap_usd:g}, which the next call could have passed. Still to "
+            f"do: {', '.join(missing)}. Raise the cap and run the command again to resume.",
+        )
+    if missing:
+        return _noted(
+            report, f"The engine failed {', '.join(missing)}. Run the command again to restart those."
+        )
+    return report
+
+
+def cost_plan(config: Config) -> pa.Table:
+    """The bill of the study that `cost.of` names, before it runs. For a debate, one row per variant."""
+    price = price_of(_model(config).id, config.price)
+    lengths = plan.read_lengths(config.debate, config.cost)
+    return _noted(plan.plan(config.debate, lengths, price.tariff, config.cost), f"Priced at {price}.")
+
+
+def cost_report(config: Config, ledger: str | Path | None = None) -> pa.Table:
+    """One row per protocol, from a file of per-call rows or else from the experiment's debates."""
+    from unsettled.debate.measure import measure_file
+    from unsettled.debate.report import summary
+
+    if ledger is not None:
+        with measure_file(Path(ledger), pricing(config), config.grading.timeout_s) as measured:
+            return summary(measured)
+    if not (report := _stored_report(config)):
+        raise InputError(
+            f"the experiment {config.experiment.name} has no debate calls. Run `unsettled debate`, or give a "
+            "file of your own calls: `unsettled cost report LEDGER`."
+        )
+    return report
+
+
+def pricing(config: Config) -> Pricing:
+    from unsettled.debate.measure import Pricing
+
+    return Pricing(config.debate, config.price, config.cost)
+
+
+def notes(table: pa.Table) -> str:
+    """What a reader of a plan or a report must know: its prices, and what is unknown or assumed."""
+    return (table.schema.metadata or {}).get(b"notes", b"").decode()
+
+
+def _noted(table: pa.Table, *more: str) -> pa.Table:
+    return table.replace_schema_metadata({"notes": "\n".join(filter(None, [notes(table), *more]))})
+
+
+def _stored_report(config: Config) -> pa.Table:
+    from unsettled.api.workspace import views
+    from unsettled.debate.measure import measure_store
+    from unsettled.debate.report import summary
+
+    with views(config) as database:
+        return summary(measure_store(database, pricing(config)))
+
+
+def _model(config: Config) -> ModelProfile:
+    name = config.debate.model or next(iter(config.models), "")
+    if name not in config.models:
+        raise InputError(
+            f"debate.model={name} is not among the configured models: {', '.join(config.models)}"
+        )
+    return config.models[name]

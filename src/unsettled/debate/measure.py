@@ -1,0 +1,199 @@
+"""From priced calls to runs and cases, inside DuckDB. A ledger is read once, and never held in Python."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+
+from unsettled.debate.prices import Price, cost_sql, price_of
+from unsettled.debate.settings import CostSettings, DebateSettings, PriceSettings
+from unsettled.debate.usage import open_ledger, sql_list
+from unsettled.errors import InputError
+from unsettled.grading.grader import Outcome, grade
+from unsettled.store.database import scratch
+
+MEMORY_LIMIT_MB = 384  # beyond this DuckDB spills to a temporary folder
+MAX_THREADS = 4  # each has buffers of its own within that limit
+SAMPLE_CALLS = 2048
+MAX_MODELS = 1000
+CASES_SQL = Path(__file__).with_name("cases.sql")
+
+STORED_CALLS = """
+SELECT r.case_id, r.run_id, r.protocol, c.role = 'judge' AS is_judge, c.round, c.attempt,
+    c.outcome = 'ok' AS ok, true AS has_outcome, r.state = 'abandoned' AS abandoned, r.state = 'paused' AS paused,
+    c.simulated, c.outcome IN ({unbilled}) IS TRUE AS unbilled, c.model, c.input_tokens, c.output_tokens,
+    c.cached_tokens AS read_tokens, c.cache_write_tokens AS write_tokens, NULL::BIGINT AS write_1h_tokens,
+    t.opens_run IS TRUE AND c.attempt = 1 AS opens_run, epoch_us(c.started_at) / 1e6 AS started_s,
+    c.latency_ms / 1000 AS latency_s, r.latency_ms / 1000 AS run_latency_s,
+    r.correct, NULL::VARCHAR AS answer, NULL::VARCHAR AS reference, NULL::VARCHAR AS fault
+FROM calls c JOIN debate_runs r USING (run_id) LEFT JOIN debate_turns t USING (run_id, role, round)
+"""
+
+NOTES = {
+    "Turns cut off at debate.max_turn_tokens": "FROM debate_turns WHERE outcome = 'ok' AND finish_reason = 'length'",
+    "Debate calls left out, from other settings or a killed process": (
+        "FROM calls ANTI JOIN debate_runs USING (run_id) WHERE study = 'debate'"
+    ),
+}
+
+RUNS = """
+CREATE OR REPLACE TEMP TABLE cost_attempts AS
+WITH filled AS (
+    SELECT *, coalesce(read_tokens, 0) AS read, coalesce(write_tokens, 0) AS write,
+        coalesce(write_1h_tokens, 0) AS write_1h, ok AND NOT is_judge AS is_turn,
+        input_tokens IS NOT NULL AND output_tokens IS NOT NULL AS known
+    FROM ({calls})
+), priced AS (SELECT *, {billed} AS usd FROM filled)
+SELECT protocol, case_id, run_id,
+    count(*)::INT AS calls,
+    count_if(ok)::INT AS accepted,
+    count_if(NOT known AND NOT unbilled)::INT AS unknown_calls,
+    count_if(attempt = 0)::INT AS attempt_0,
+    count_if(attempt = 1)::INT AS attempt_1,
+    count(attempt)::INT AS numbered,
+    bool_or(has_outcome) AS has_outcome,
+    bool_or(abandoned) AS abandoned,
+    bool_or(paused) AS paused,
+    bool_or(simulated) AS simulated,
+    sum(input_tokens)::DOUBLE AS input_tokens,
+    sum(output_tokens)::DOUBLE AS output_tokens,
+    sum(read_tokens + 0 * input_tokens)::DOUBLE AS read_tokens,
+    sum(input_tokens + 0 * read_tokens)::DOUBLE AS readable_tokens,
+    coalesce(sum(usd), 0) AS spent_usd,
+    coalesce(sum(if(opens_run, {cold}, usd)), 0) AS cost_usd,
+    min(if(is_turn, {single}, NULL)) AS estimated_single_usd,
+    count_if(is_turn)::INT AS turns,
+    min(if(is_turn, input_tokens, NULL))::DOUBLE AS prefix_tokens,
+    sum(if(is_turn, output_tokens, 0))::DOUBLE AS turn_tokens,
+    (max(if(is_turn, round, NULL)) - min(if(is_turn, round, NULL)) + 1)::INT AS rounds,
+    max(if(is_judge, ok::TINYINT, NULL)) AS judged,
+    max(if(is_judge AND ok, input_tokens, NULL))::DOUBLE AS judge_input_tokens,
+    max(if(is_judge AND ok, output_tokens, NULL))::DOUBLE AS judge_output_tokens,
+    coalesce(max(run_latency_s), CASE count(*)
+        WHEN count(started_s + latency_s) THEN max(started_s + latency_s) - min(started_s)
+        WHEN count(latency_s) THEN sum(latency_s) END) AS latency_s,
+    count(started_s) < count(latency_s) AND count(*) > 1 AS latency_is_sum,
+    {correct} AS correct,
+    bool_or(known AND usd IS NULL) AS unpriced,
+    bool_or(answer IS NOT NULL AND correct IS NULL) AND bool_or(reference IS NOT NULL) AS ungraded,
+    bool_or(fault IS NOT NULL) AS faulty
+FROM priced GROUP BY protocol, case_id, run_id
+"""
+# The judge's mark if there is one, or else what most of the marked rows say.
+CORRECT = "coalesce(bool_or(if(is_judge AND ok, correct, NULL)), avg(correct::INT) > 0.5)"
+
+ANSWERS = """
+CREATE TEMP TABLE cost_answers AS
+SELECT protocol, case_id, run_id, any_value(reference) AS reference,
+    coalesce(max(answer) FILTER (is_judge AND ok), mode(answer) FILTER (ok), '') AS answer
+FROM ({calls}) WHERE answer IS NOT NULL OR reference IS NOT NULL GROUP BY ALL;
+UPDATE cost_answers a SET reference = (SELECT max(reference) FROM cost_answers WHERE case_id = a.case_id)
+WHERE reference IS NULL
+"""
+
+
+@dataclass(frozen=True)
+class Pricing:
+    """The three sections of the configuration that a report reads."""
+
+    debate: DebateSettings
+    price: PriceSettings
+    cost: CostSettings
+
+
+@dataclass(frozen=True)
+class Measured:
+    """`database` holds the temporary view `cost_runs` and table `cost_cases`."""
+
+    database: duckdb.DuckDBPyConnection
+    pricing: Pricing
+    prices: dict[str | None, Price]  # by model, the most called first
+    notes: tuple[str, ...]
+
+
+def measure_store(database: duckdb.DuckDBPyConnection, pricing: Pricing) -> Measured:
+    """The debates of the experiment whose views `database` holds."""
+    calls = STORED_CALLS.format(unbilled=sql_list(pricing.cost.unbilled_outcomes))
+    prices = _price_runs(database, calls, pricing)
+    database.execute(CASES_SQL.read_text(encoding="utf-8"))
+    counts = {
+        note: database.execute(f"SELECT count(*) {rows}").fetchall()[0][0] for note, rows in NOTES.items()
+    }
+    return Measured(database, pricing, prices, tuple(f"{note}: {n:,}." for note, n in counts.items() if n))
+
+
+@contextmanager
+def measure_file(path: Path, pricing: Pricing, grading_timeout_s: float) -> Iterator[Measured]:
+    ledger = open_ledger(path, pricing.cost)
+    with tempfile.TemporaryDirectory() as spill, scratch() as database:
+        database.execute("SET temp_directory = ?", [spill])
+        database.execute(f"SET threads = least(current_setting('threads'), {MAX_THREADS})")
+        database.execute(f"SET memory_limit = '{MEMORY_LIMIT_MB}MB'; SET preserve_insertion_order = false")
+        try:
+            prices = _price_runs(database, ledger.calls, pricing)
+            checks = (
+                "SELECT count(*), bool_or(faulty), bool_or(ungraded), max(input_tokens) FROM cost_attempts"
+            )
+            ((runs, faulty, ungraded, most_input),) = database.execute(checks).fetchall()
+            if faulty:
+                raise ledger.first_fault(database)
+            if ungraded:
+                _grade(database, ledger.calls, grading_timeout_s)
+        except duckdb.Error as error:
+            raise ledger.unreadable(error) from error
+        if not runs:
+            raise InputError(f"{path} holds no rows")
+        if most_input is None:
+            raise InputError(
+                f"{path}: no row has an input count. Name it prompt_tokens, input_tokens or "
+                "gen_ai.usage.input_tokens, by itself or inside usage."
+            )
+        database.execute(CASES_SQL.read_text(encoding="utf-8"))
+        yield Measured(database, pricing, prices, ledger.notes)
+
+
+def _price_runs(database: duckdb.DuckDBPyConnection, calls: str, pricing: Pricing) -> dict[str | None, Price]:
+    """Prices go into the query, so the models must be known first. The first rows nearly always name all."""
+    prices: dict[str | None, Price] = {}
+    for limit in (f"LIMIT {SAMPLE_CALLS}", ""):
+        rows = f"SELECT model, input_tokens + output_tokens AS tokens FROM ({calls}) {limit}"
+        models = f"SELECT model FROM ({rows}) WHERE tokens IS NOT NULL GROUP BY model ORDER BY count(*) DESC, model"
+        names = [name for (name,) in database.execute(f"{models} LIMIT {MAX_MODELS + 1}").fetchall()]
+        if len(names) > MAX_MODELS:
+            raise InputError(f"the ledger names more than {MAX_MODELS:,} models. Check its model column.")
+        prices = {name: price_of(name, pricing.price) for name in names}
+
+        def cost(*tokens: str, prices: dict[str | None, Price] = prices) -> str:
+            return cost_sql(prices, "model", "started_s", "input_tokens", *tokens)
+
+        database.execute(
+            RUNS.format(
+                calls=calls,
+                billed=cost("output_tokens", "read", "write", "write_1h"),
+                cold=cost("output_tokens", "0", "write", "write_1h"),
+                single=cost(str(pricing.debate.single_output_tokens), "0", "0", "0"),
+                correct=CORRECT,
+            )
+        )
+        if not database.execute("FROM cost_attempts WHERE unpriced LIMIT 1").fetchall():
+            break
+    return prices
+
+
+def _grade(database: duckdb.DuckDBPyConnection, calls: str, timeout_s: float) -> None:
+    import pyarrow as pa
+
+    database.execute(ANSWERS.format(calls=calls))
+    distinct = "SELECT DISTINCT reference, answer FROM cost_answers WHERE reference IS NOT NULL"
+    pairs = database.execute(distinct).to_arrow_table()
+    outcomes = grade(list(zip(*pairs.to_pydict().values(), strict=True)), timeout_s)
+    database.register(
+        "verdicts", pairs.append_column("equal", pa.array(o == Outcome.equal for o in outcomes))
+    )
+    database.execute("""
+        UPDATE cost_attempts r SET correct = equal FROM cost_answers a JOIN verdicts USING (reference, answer)
+        WHERE r.correct IS NULL AND r.protocol = a.protocol AND r.case_id = a.case_id
+            AND r.run_id IS NOT DISTINCT FROM a.run_id""")

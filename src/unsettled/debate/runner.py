@@ -1,0 +1,191 @@
+"""Every protocol on every case: what is stored, what is left to do, and how much may be spent on it."""
+
+import asyncio
+import itertools
+import math
+import uuid
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from unsettled.cluster import Cluster
+from unsettled.debate import prompts, protocol
+from unsettled.debate.cap import Allowance, CapReached, usage_usd
+from unsettled.debate.cases import Case
+from unsettled.debate.prices import Price, price_of
+from unsettled.debate.protocol import Run, Turn
+from unsettled.debate.settings import DebateSettings, PriceSettings
+from unsettled.debate.tables import ASSUMED, STAGE, TURNS
+from unsettled.engines.caller import Caller
+from unsettled.engines.interface import Usage
+from unsettled.engines.ledger import CALLS
+from unsettled.engines.pool import run_jobs
+from unsettled.engines.settings import EngineSettings, ModelProfile
+from unsettled.progress import progress
+from unsettled.store.identity import digest
+from unsettled.store.store import Store
+
+PASSING_FAULTS = ("timeout", "rate_limited", "error")  # a run lost to one of these starts again next time
+HEADROOM = 1.5  # under a cap, a case is allowed this multiple of the most that one has needed
+
+
+@dataclass(frozen=True)
+class History:
+    """The runs of one protocol on one case. Each but the last was lost to a passing fault."""
+
+    ended: dict[str, list[Turn]]  # by shard key
+    next_key: str | None  # None once there is a result
+    paused: list[Turn]  # what the next run already has
+
+
+@dataclass(frozen=True)
+class Study:
+    settings: DebateSettings
+    price: Price
+    identity: dict[str, Any]  # of the experiment, the engine and the model
+
+    @property
+    def protocols(self) -> list[str]:
+        return ["single", *dict.fromkeys(self.settings.orders), *["vote"] * bool(self.settings.max_votes)]
+
+    def key(self, case: Case, name: str) -> str:
+        s = self.settings
+        shaping: list[object] = [s.seed, s.temperature, s.max_answer_tokens]
+        if name == "vote":
+            tariffs = [tariff for _, tariff in self.price.periods]
+            shaping += [self.key(case, s.orders[0]), s.max_votes, tariffs]
+        elif name != "single":
+            shaping += [s.debaters, s.rounds, s.max_turn_tokens, s.judge_sees_document, s.shared_prefix]
+        return digest(
+            self.identity, prompts.REVISION, case.case_id, case.question, case.document, name, shaping
+        )
+
+    def history(self, store: Store, case: Case, name: str) -> History:
+        def read(key: str) -> list[Turn]:
+            return (
+                [Turn(**row) for row in store.read(TURNS, [key]).to_pylist()] if store.has(TURNS, key) else []
+            )
+
+        ended, base = {}, self.key(case, name)
+        for start in itertools.count():
+            key = digest(base, start)
+            if not (turns := read(key)):
+                break
+            ended[key] = turns
+            if deciding(turns) or not any(turn.outcome in PASSING_FAULTS for turn in turns):
+                return History(ended, None, [])
+        return History(ended, key, read(_paused(key)))
+
+
+def deciding(turns: list[Turn]) -> list[str]:
+    """The answers that settle a run. An abandoned run has none."""
+    return [turn.answer for turn in turns if turn.answer and not turn.role.startswith("debater")]
+
+
+def run(
+    cluster: Cluster,
+    study: Study,
+    cases: list[Case],
+    engine: EngineSettings,
+    model: ModelProfile,
+    prices: PriceSettings,
+) -> bool:
+    """Do what is missing. False if the cap stopped it.
+
+    Under a cap, cases go in waves that share out what is left, so that actors need not consult each other
+    and the money finishes some cases instead of starting all.
+    """
+    store, cap_usd = cluster.store, study.settings.cap_usd
+    waiting = [c for c in cases if any(study.history(store, c, name).next_key for name in study.protocols)]
+    needed_usd = math.inf
+    with progress("Cases", len(waiting)) as advance:
+        while waiting:
+            left_usd, count = math.inf, len(waiting)
+            if cap_usd is not None:
+                left_usd = cap_usd - spent_usd(store, prices)
+                count = min(max(int(left_usd / (HEADROOM * needed_usd)), 1), count) if needed_usd else count
+            wave, waiting, needs = waiting[:count], waiting[count:], []
+            job = partial(_case, study, max(left_usd, 0) / count)
+            for case, stopped, need_usd in run_jobs(cluster, engine, [model], job, wave):
+                needs.append(need_usd)
+                if stopped and count == 1:
+                    return False
+                waiting[:0] = [case] * stopped
+                advance(not stopped)
+            needed_usd = max(needs)
+    return True
+
+
+def spent_usd(store: Store, prices: PriceSettings) -> float:
+    """What the cap counts: every debate call of the experiment, whatever the settings were."""
+    names = [
+        "study",
+        "model",
+        "started_at",
+        "input_tokens",
+        "cached_tokens",
+        "cache_write_tokens",
+        "output_tokens",
+    ]
+    rows = [row for row in _rows(store, names) if row[0] == STAGE]
+    listed = {model: price_of(model, prices) for model in {row[1] for row in rows}}
+    known = (usage_usd(replace(listed[m], moment=at).tariff, Usage(*usage)) for _, m, at, *usage in rows)
+    return sum(filter(None, known)) + sum(store.read_log(ASSUMED)["usd"].to_pylist())
+
+
+def _rows(store: Store, names: list[str]) -> Iterator[tuple[Any, ...]]:
+    return zip(*store.read_log(CALLS, names).to_pydict().values(), strict=True)
+
+
+def _paused(key: str) -> str:
+    return digest(key, "paused")
+
+
+async def _case(study: Study, limit_usd: float, caller: Caller, case: Case) -> tuple[Case, bool, float]:
+    """Protocols take turns, so that one's latency is not another's load. Also: stopped, and the need."""
+    allowance = Allowance(study.price, limit_usd)
+    play = partial(_play, study, caller.metered(allowance), case)
+    try:
+        await play("single", protocol.single)
+        debates = [
+            await play(order, partial(protocol.debate, order=order)) for order in study.settings.orders
+        ]
+        if "vote" in study.protocols and (rival := debates[0]):
+            await play("vote", partial(protocol.vote, rival=rival))
+    except CapReached:
+        return case, True, allowance.needed_usd
+    finally:
+        if allowance.assumed_usd:
+            caller.store.append(
+                ASSUMED, ASSUMED.from_columns(case_id=[case.case_id], usd=[allowance.assumed_usd])
+            )
+    return case, False, allowance.needed_usd
+
+
+async def _play(
+    study: Study, caller: Caller, case: Case, name: str, rules: Callable[[Run], Awaitable[None]]
+) -> list[Turn]:
+    """The turns of the run that gave a result; none after a passing fault."""
+    history = await asyncio.to_thread(study.history, caller.store, case, name)
+    if key := history.next_key:
+        # A run that a killed process began stays apart from this one in the ledger.
+        run_id = history.paused[0].run_id if history.paused else uuid.uuid4().hex[:16]
+        turns = {(turn.role, turn.round): turn for turn in history.paused}
+        try:
+            await rules(Run(run_id, name, case, study.settings, study.price.tariff, caller, turns))
+        except BaseException:
+            key = _paused(key)
+            raise
+        finally:
+            if turns:
+                await caller.write(
+                    TURNS, key, TURNS.from_rows(vars(turns[k]) for k in sorted(turns, key=_order))
+                )
+        history = await asyncio.to_thread(study.history, caller.store, case, name)
+    return [] if history.next_key else list(history.ended.values())[-1]
+
+
+def _order(key: tuple[str, int]) -> tuple[int, int, str]:
+    role, round = key
+    return round, len(role), role
