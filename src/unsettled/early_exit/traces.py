@@ -1,10 +1,13 @@
 """How stored trajectories and their probe banks are laid out, for those who write and those who replay."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
-from unsettled.early_exit.tables import PROBES, TRAJECTORIES
+from unsettled.early_exit.tables import ENVIRONMENTS, PROBES, TRAJECTORIES
 from unsettled.store.manifest import Manifest, Shard
+from unsettled.store.store import Store
 
 STAGE = "traces"
 
@@ -17,6 +20,10 @@ class Place:
     benchmark: str
     seed: int
     split: str
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "Place":
+        return cls(row["model"], row["benchmark"], row["seed"], row["split"])
 
     def trajectory_id(self, problem_id: int) -> str:
         return f"{self.model}/{self.benchmark}/{self.seed}/{problem_id}"
@@ -42,13 +49,46 @@ class Batch:
         return [own, *(Shard(PROBES.name, k, {"of": self.key, "bank": b}) for b, k in self.banks.items())]
 
 
+@dataclass(frozen=True)
+class Environment:
+    """What the plan says of one place, with the batches that are stored for it."""
+
+    place: Place
+    scope: str
+    problems: int
+    budget: int
+    answer_shape: str
+    source: str
+    batches: tuple[Batch, ...]
+
+    @property
+    def trajectories(self) -> int:
+        return sum(batch.trajectories for batch in self.batches)
+
+    @property
+    def banks(self) -> set[str]:
+        """The banks that every stored trajectory has."""
+        return set.intersection(*(set(batch.banks) for batch in self.batches)) if self.batches else set()
+
+
 def batches(manifest: Manifest) -> list[Batch]:
     banks: dict[str, dict[str, str]] = defaultdict(dict)
     for shard in manifest.of(PROBES.name):
         banks[shard.labels["of"]][shard.labels["bank"]] = shard.key
-    found = []
-    for shard in manifest.of(TRAJECTORIES.name):
-        labels = dict(shard.labels)
-        count = labels.pop("trajectories")
-        found.append(Batch(Place(**labels), shard.key, count, banks[shard.key]))
-    return found
+    return [
+        Batch(Place.of(shard.labels), shard.key, shard.labels["trajectories"], banks[shard.key])
+        for shard in manifest.of(TRAJECTORIES.name)
+    ]
+
+
+def environments(store: Store, manifest: Manifest) -> list[Environment]:
+    stored = defaultdict(list)
+    for batch in sorted(batches(manifest), key=lambda batch: batch.key):
+        stored[batch.place].append(batch)
+    plan = store.read(ENVIRONMENTS, [shard.key for shard in manifest.of(ENVIRONMENTS.name)]).to_pylist()
+    columns = "scope", "problems", "budget", "answer_shape", "source"
+    return [
+        Environment(place, **{name: row[name] for name in columns}, batches=tuple(stored[place]))
+        for place, row in sorted({Place.of(row): row for row in plan}.items())
+        if row["problems"]
+    ]
