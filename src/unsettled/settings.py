@@ -24,6 +24,8 @@ def explain(error: pydantic.ValidationError) -> str:
     fault = error.errors()[0]
     unknown = fault["type"] in ("unexpected_keyword_argument", "extra_forbidden")
     reason = "unknown key" if unknown else re.sub("^Value error, ", "", fault["msg"])
+    if fault["input"] is None and fault["type"].endswith("_type"):
+        reason = "needs a value"
     where = ".".join(map(str, fault["loc"]))
     return f"{where}: {reason}" if where else reason
 

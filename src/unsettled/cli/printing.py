@@ -10,7 +10,7 @@ import pyarrow as pa
 from unsettled.cli.command import Output
 from unsettled.store.sheets import write_csv
 
-MAX_CELL_CHARS = 200
+MAX_CELL_CHARS = 400
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # model text must not drive the terminal
 
 

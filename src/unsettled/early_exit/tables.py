@@ -1,5 +1,7 @@
 """The early-exit study's stored tables. docs/tables.md describes each column."""
 
+from pathlib import Path
+
 import pyarrow as pa
 
 from unsettled.store.schema import Catalog, Table
@@ -35,6 +37,7 @@ TRAJECTORIES = Table(
             "token_ids": pa.list_(INT),
             "logprobs": pa.list_(pa.float32()),
             "entropies": pa.list_(pa.float32()),
+            "margins": pa.list_(pa.float32()),
             "latency_ms": REAL,
         }
     ),
@@ -66,4 +69,77 @@ PROBES = Table(
     ),
 )
 
-CATALOG = Catalog((ENVIRONMENTS, PROBLEMS, TRAJECTORIES, PROBES))
+# Derived by `sweep` for train and dev, and by `confirm` for held-out data.
+
+RULES = Table(
+    "rules",
+    pa.schema(
+        {
+            "rule_id": TEXT,
+            "family": TEXT,
+            "schedule": TEXT,
+            "validity": TEXT,
+            "window_size": INT,
+            "share": REAL,
+        }
+        | {"certainty": FLAG, "min_tokens": INT, "threshold": REAL, "ending": TEXT}
+        | {"banks": pa.list_(TEXT), "definition": TEXT}
+    ),
+)
+GATES = Table(
+    "gates",
+    pa.schema(
+        {"gate": TEXT, "rank": INT, "max_drop_pp": REAL, "min_net_saving": REAL, "min_positive_share": REAL}
+        | {"min_baseline_correct": INT, "select_on": TEXT}
+    ),
+)
+GRADES = Table(
+    "grades",
+    pa.schema(
+        {
+            "benchmark": TEXT,
+            "problem_id": LONG,
+            "answer": TEXT,
+            "correct": FLAG,
+            "outcome": TEXT,
+            "judge": TEXT,
+        }
+    ),
+)
+COVERAGE = Table(
+    "coverage",
+    pa.schema({"scope": TEXT} | PLACE | {"problems": INT, "trajectories": INT, "banks": pa.list_(TEXT)}),
+)
+RULE_METRICS = Table(
+    "rule_metrics",
+    pa.schema(
+        {"rule_id": TEXT}
+        | PLACE
+        | dict.fromkeys(("n", "correct", "baseline_correct", "lost", "stopped"), LONG)
+        | dict.fromkeys(("main_tokens", "probe_tokens", "probe_prompt_tokens", "baseline_tokens"), LONG)
+    ),
+)
+
+# The lock on held-out data.
+
+TIME = pa.timestamp("ms")  # UTC
+SELECTIONS = Table("selections", pa.schema({"gate": TEXT, "rule_id": TEXT}))
+SEALS = Table(
+    "seals",
+    pa.schema(
+        {"seal": TEXT, "sealed_at": TIME, "hashes": pa.map_(TEXT, TEXT), "selected": pa.map_(TEXT, TEXT)}
+    ),
+    log=True,
+)
+HELD_OUT_REPLAYS = Table(
+    "held_out_replays",
+    pa.schema(
+        {"seal": TEXT, "replayed_at": TIME, "purpose": TEXT, "scopes": pa.list_(TEXT)}
+        | {"rules": INT, "trajectories": INT}
+    ),
+    log=True,
+)
+
+OBSERVED = (ENVIRONMENTS, PROBLEMS, TRAJECTORIES, PROBES)
+DERIVED = (RULES, GATES, GRADES, COVERAGE, RULE_METRICS, SELECTIONS, SEALS, HELD_OUT_REPLAYS)
+CATALOG = Catalog(OBSERVED + DERIVED, (Path(__file__).with_name("gates.sql"),))

@@ -183,20 +183,22 @@ def _parquet(path: Path) -> Iterator[tuple[str, Any]]:
             yield f"row {number}", row
 
 
-def _csv(path: Path, required: Sequence[Collection[str]]) -> Iterator[tuple[str, Mapping[str, str]]]:
+def _csv(path: Path, required: Sequence[Collection[str]]) -> Iterator[tuple[str, Mapping[str, str | None]]]:
     csv.field_size_limit(MAX_ROW_CHARS)
     layout = csv_layout(path, required)
     lines: Iterable[str] = itertools.islice(_lines(path), layout.skip_lines, None)
     reader = csv.reader(lines, delimiter=layout.separator, strict=True, skipinitialspace=True)
     header = next(reader)
+    # A required column may still allow an empty cell. Of its several names, the first present stands for it.
+    empty = dict.fromkeys(next(name for name in names if name in layout.columns) for names in required)
     line = layout.skip_lines + 2
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise csv.Error(f"more cells than the header has. Quote cells that hold {layout.separator!r}")
             if cells != header and any(cell.strip() for cell in cells):
-                named = zip(layout.columns, cells, strict=False)
-                yield f"line {line}", {name: cell.strip() for name, cell in named if name and cell.strip()}
+                named = zip(layout.columns, map(str.strip, cells), strict=False)
+                yield f"line {line}", empty | {name: cell for name, cell in named if name and cell}
             line = layout.skip_lines + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}") from error

@@ -67,12 +67,21 @@ class Store:
 
     def has(self, table: Table, key: str) -> bool:
         """Whether the shard is there and whole. A truncated one counts as absent, so a rerun replaces it."""
-        path = self.files.path(self.shard_name(table.name, key))
         try:
-            pq.read_metadata(path, filesystem=self.files.filesystem)
+            self._open(self.shard_name(table.name, key)).close()
         except (OSError, pa.ArrowInvalid):
             return False
         return True
+
+    def fault(self, name: str) -> str | None:
+        """What is wrong with a stored Parquet file, going by every page's checksum."""
+        try:
+            with self._open(name) as file:
+                for _ in file.iter_batches(4096, use_threads=False):
+                    pass
+        except (OSError, pa.ArrowException) as error:
+            return str(self._damaged(name, error))
+        return None
 
     def keys(self, table: Table) -> list[str]:
         return [Path(name).stem for name in self.files.names(f"shards/{table.name}", ".parquet")]
@@ -142,13 +151,15 @@ class Store:
         parts = [table.schema.empty_table().select(columns)]
         for name in names:
             try:
-                with pq.ParquetFile(
-                    self.files.path(name), filesystem=self.files.filesystem, page_checksum_verification=True
-                ) as file:
+                with self._open(name) as file:
                     parts.append(file.read(columns, use_threads=False))
-            except (OSError, pa.ArrowInvalid) as error:
+            except (OSError, pa.ArrowException) as error:
                 raise self._damaged(name, error) from error
         return pa.concat_tables(parts)
+
+    def _open(self, name: str) -> pq.ParquetFile:
+        path = self.files.path(name)
+        return pq.ParquetFile(path, filesystem=self.files.filesystem, page_checksum_verification=True)
 
     def _damaged(self, name: str, error: Exception) -> InputError:
         if isinstance(error, FileNotFoundError):
