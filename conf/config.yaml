@@ -12,6 +12,10 @@ defaults:
   - debate: default
   - price: default
   - cost: default
+  - discussion: quickstart
+  - task: [quickstart]
+  - estimate: default
+  - theory: default
   - experiment: quickstart  # last, so that it can change any of the above
 
 experiment:

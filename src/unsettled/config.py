@@ -7,6 +7,7 @@ from typing import Any
 import pydantic
 
 from unsettled.debate.settings import CostSettings, DebateSettings, PriceSettings
+from unsettled.discussion.settings import DiscussionSettings, EstimateSettings, TheorySettings
 from unsettled.early_exit.collection.settings import Benchmark, CollectSettings
 from unsettled.early_exit.settings import GateSettings, RuleSettings
 from unsettled.engines.settings import AnyEngine, ModelProfile
@@ -33,6 +34,9 @@ class Config:
     gates: GateSettings
     benchmarks: dict[Name, Benchmark]
     collect: CollectSettings
+    discussion: DiscussionSettings
+    estimate: EstimateSettings
+    theory: TheorySettings
     debate: DebateSettings
     price: PriceSettings
     cost: CostSettings

@@ -9,6 +9,7 @@ import duckdb
 from unsettled.cluster import Cluster
 from unsettled.config import Config
 from unsettled.debate import tables as debate
+from unsettled.discussion import tables as discussion
 from unsettled.early_exit import tables as early_exit
 from unsettled.engines import ledger
 from unsettled.errors import InputError
@@ -20,6 +21,7 @@ from unsettled.store.store import Store
 CATALOGS: list[Catalog] = [
     ledger.CATALOG,
     early_exit.CATALOG,
+    discussion.CATALOG,
     debate.CATALOG,
 ]
 

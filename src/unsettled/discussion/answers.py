@@ -1,0 +1,29 @@
+"""When two answers are the same one, and which answer a group gives."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+
+
+@lru_cache(maxsize=4096)
+def label(answer: str) -> str:
+    """Answers are the same when they differ only in letter case, in spacing, or as 5 does from 5.0."""
+    text = " ".join(unicodedata.normalize("NFC", answer).casefold().split())
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
+
+
+def free_text(answer: str) -> str:
+    """The usual normalization of short answers: no case, punctuation or articles."""
+    kept = re.sub(r"(?<=\d),(?=\d{3})|['’]|(?<!\d)\.|\.(?!\d)", "", label(answer))
+    words = re.findall(r"(?:(?<!\w)-(?=\d))?\w+(?:\.\d+)?[+#]*", kept)
+    return " ".join([word for word in words if word not in ("a", "an", "the")] or words) or label(answer)
+
+
+def plurality(answers: Iterable[str | None]) -> str | None:
+    """The most frequent answer. None on a tie, and unparsed answers do not count."""
+    top = Counter(answer for answer in answers if answer is not None).most_common(2)
+    return top[0][0] if top and (len(top) == 1 or top[0][1] > top[1][1]) else None

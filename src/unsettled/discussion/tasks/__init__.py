@@ -1,0 +1,1 @@
+"""Questions whose evidence is spread over a team."""
