@@ -33,4 +33,5 @@ setup: .venv/installed .venv/models
 
 .venv/models: .venv/installed
 	$(BIN)/hf download --quiet HuggingFaceTB/SmolLM2-135M-Instruct --include '*.json' --include '*.safetensors' --include '*.txt'
+	$(BIN)/hf download --quiet sentence-transformers/all-MiniLM-L6-v2 config.json model.safetensors tokenizer.json tokenizer_config.json
 	touch $@

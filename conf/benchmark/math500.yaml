@@ -1,6 +1,6 @@
 # @package benchmarks.math500
 path: null  # a local copy, read in place of the data set
-dataset: {id: HuggingFaceH4/MATH-500, files: "test.jsonl", revision: null}
+dataset: {id: HuggingFaceH4/MATH-500, files: "test.jsonl", revision: null, size: 500}
 reference_after: null
 stratify: [level, subject]
 limit: null

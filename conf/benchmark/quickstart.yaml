@@ -2,8 +2,8 @@
 path: package:quickstart.csv  # word problems written for this project
 dataset: null
 reference_after: null
-stratify: []
+stratify: [kind]
 limit: null
 prompt: "{problem}"
-budget: 128
+budget: 96
 answer_shape: has_digit

@@ -8,7 +8,7 @@ splits:
   shares: {train: 0.6, dev: 0.2, test: 0.2}
 sampling: {temperature: 0.6, top_p: 0.95}
 banks: [dense, events, deer]  # also: wording, boundary, margin, entropy, similarity, readout
-batch_size: 16  # trajectories in a shard
+batch_size: 64  # trajectories in a shard; it changes no result
 
 probes:
   answer:  # the probe of the dense, events, wording and boundary banks

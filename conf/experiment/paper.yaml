@@ -8,4 +8,5 @@ experiment:
 
 collect:
   seeds: {train: [42, 43, 44], dev: [42, 43, 44], test: [45, 46, 47]}
+  unseen_models: [r1-qwen-32b, r1-llama-8b]
   banks: [dense, events, wording, boundary, deer]

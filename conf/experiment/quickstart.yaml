@@ -1,6 +1,21 @@
 # @package _global_
+defaults:
+  - override /rules: quickstart
+
 experiment:
   name: quickstart
+  note: |
+    The quick start is scaled for a 135M model that writes under a hundred tokens. So small a model shows the
+    pipeline, not the paper's finding. For a real reasoning model, on a GPU:
+
+      unsettled run experiment=custom model=qwen3-8b engine=vllm benchmark=math500
+
+collect:
+  probes:
+    answer: {max_tokens: 6}
+    dense: {every: 8}
+    events: {start: 16, gap: 4, boundary_within: 8, recent_tokens: 4, earlier_tokens: 12}
+    deer: {words: [wait, so, therefore], max_tokens: 6}  # the small model never says "wait"
 
 debate:
   max_turn_tokens: 24

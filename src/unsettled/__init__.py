@@ -12,14 +12,22 @@ from typing import TYPE_CHECKING, Any
 from unsettled.errors import InputError as InputError
 
 if TYPE_CHECKING:
+    from unsettled.api.collection import collect as collect
+    from unsettled.api.collection import import_traces as import_traces
+    from unsettled.api.collection import plan_collection as plan_collection
     from unsettled.api.debate import cost_plan as cost_plan
     from unsettled.api.debate import cost_report as cost_report
     from unsettled.api.debate import run_debates as run_debates
+    from unsettled.api.discussion import discuss as discuss
+    from unsettled.api.discussion import estimate as estimate
+    from unsettled.api.discussion import estimate_all as estimate_all
+    from unsettled.api.discussion import theory as theory
     from unsettled.api.early_exit import confirm as confirm
     from unsettled.api.early_exit import seal as seal
     from unsettled.api.early_exit import sweep as sweep
     from unsettled.api.grading import grade as grade
     from unsettled.api.release import import_release as import_release
+    from unsettled.api.run import run as run
     from unsettled.api.store import sql as sql
     from unsettled.api.store import status as status
     from unsettled.config import configure as configure
@@ -31,6 +39,9 @@ _PUBLIC = {
     "api.grading": ("grade",),
     "api.early_exit": ("sweep", "seal", "confirm"),
     "api.debate": ("run_debates", "cost_plan", "cost_report"),
+    "api.collection": ("collect", "plan_collection", "import_traces"),
+    "api.run": ("run",),
+    "api.discussion": ("discuss", "estimate", "estimate_all", "theory"),
     "api.store": ("sql", "status"),
 }
 

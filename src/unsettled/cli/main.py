@@ -7,13 +7,15 @@ import re
 import sys
 from collections.abc import Sequence
 
-from unsettled.cli import debate, early_exit, store
+from unsettled.cli import collection, debate, discussion, early_exit, store
 from unsettled.cli.command import Command
 from unsettled.errors import InputError
 
 COMMANDS: list[Command] = [
+    *collection.COMMANDS,
     *early_exit.COMMANDS,
     *debate.COMMANDS,
+    *discussion.COMMANDS,
     *store.COMMANDS,
 ]
 OVERRIDE = re.compile(r"[+~]{0,2}[A-Za-z_][\w.@-]*=|~\w")
@@ -25,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if flags := [word for word in rest if word.startswith("-") and " " not in word]:
         parser.error(f"unrecognized arguments: {' '.join(flags)}")
     log = logging.getLogger("unsettled")
-    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.addHandler(handler := logging.StreamHandler())
     log.setLevel(logging.INFO)
     try:
         _run(arguments.command, arguments, [*arguments.words, *rest])
@@ -37,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    finally:
+        log.removeHandler(handler)
     return 0
 
 

@@ -5,13 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from unsettled.early_exit.settings import Bank
 from unsettled.settings import section
 
 Split = Literal["train", "dev", "test"]
 AnswerShape = Literal["any", "not_choice_letter", "has_digit"]
-BankName = Literal[
-    "dense", "events", "wording", "boundary", "deer", "margin", "entropy", "similarity", "readout"
-]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")
 
@@ -20,7 +18,8 @@ SPLITS: tuple[Split, ...] = ("train", "dev", "test")
 class Dataset:
     id: str
     files: str
-    revision: str | None
+    revision: str | None = None
+    size: PositiveInt | None = None  # checks a download, and lets a dry run do without one
 
 
 @section
@@ -86,7 +85,7 @@ class WordingSettings:
 
 @section
 class DeerSettings:
-    words: Annotated[tuple[Annotated[str, Field(pattern=r"^\w+$")], ...], Field(min_length=1)]
+    words: Annotated[tuple[Annotated[str, Field(pattern=r"^\w{1,24}$")], ...], Field(min_length=1)]
     most: PositiveInt
     suffix: str
     max_tokens: PositiveInt
@@ -128,7 +127,7 @@ class CollectSettings:
     unseen_models: tuple[str, ...]
     splits: SplitSettings
     sampling: SamplingSettings
-    banks: tuple[BankName, ...]
+    banks: tuple[Bank, ...]
     probes: ProbeSettings
     batch_size: PositiveInt
 

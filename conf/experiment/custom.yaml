@@ -1,0 +1,7 @@
+# @package _global_
+# The paper's probes, rules and gates, for your model and problems.
+defaults:
+  - override /benchmark: custom
+
+experiment:
+  name: custom

@@ -1,0 +1,69 @@
+"""Reading and publishing the stage "traces"."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from unsettled.early_exit.collection.problems import Problem
+from unsettled.early_exit.tables import ENVIRONMENTS, PROBLEMS
+from unsettled.early_exit.traces import STAGE, Batch, Place, batches
+from unsettled.store.identity import digest
+from unsettled.store.manifest import Manifest, Shard
+from unsettled.store.store import Store
+
+IMPORTED = {"release", "recorded"}  # sources that cannot be made again, and so are never replaced
+
+
+@dataclass(frozen=True)
+class Stage:
+    environments: list[dict[str, Any]]
+    problems: list[Problem]
+    batches: list[Batch]
+    settings: dict[str, Any]
+
+    @classmethod
+    def read(cls, store: Store) -> "Stage":
+        """Empty if nothing is published."""
+        manifest = store.manifest(STAGE) or Manifest(STAGE, ())
+        collected = "collect" in manifest.settings  # then a lost shard is simply written again
+        environments, problems = (
+            store.read(
+                table, [s.key for s in manifest.of(table.name) if not collected or store.has(table, s.key)]
+            )
+            for table in (ENVIRONMENTS, PROBLEMS)
+        )
+        listed = [Problem(**row) for row in problems.to_pylist()]
+        return cls(environments.to_pylist(), listed, batches(manifest), manifest.settings)
+
+    @property
+    def sources(self) -> set[str]:
+        return {environment["source"] for environment in self.environments}
+
+    @property
+    def is_imported(self) -> bool:
+        return bool(self.sources & IMPORTED)
+
+    def publish(self, store: Store, banks: Collection[str]) -> None:
+        """`banks` are those that every trajectory should have."""
+        shards = [shard for batch in self.batches for shard in batch.shards()]
+        for table, rows in ((ENVIRONMENTS, self.environments), (PROBLEMS, list(map(asdict, self.problems)))):
+            shards.append(Shard(table.name, key := digest(rows)))
+            if not store.has(table, key):
+                store.write(table, key, table.from_rows(rows))
+        store.publish(Manifest(STAGE, tuple(shards), self.settings, missing=tuple(self._missing(banks))))
+
+    def _missing(self, banks: Collection[str]) -> Iterator[str]:
+        stored: Counter[Place] = Counter()
+        unprobed = defaultdict(set)
+        for batch in self.batches:
+            stored[batch.place] += batch.trajectories
+            unprobed[batch.place] |= set(banks) - batch.banks.keys()
+        present = {place.model for place in stored}
+        for row in self.environments:
+            place = Place.of(row)
+            absent_unseen = self.is_imported and row["scope"] == place.model and place.model not in present
+            if stored[place] < row["problems"] and not absent_unseen:
+                yield f"{place} has {stored[place]} of {row['problems']} trajectories"
+            if unprobed[place]:
+                yield f"{place} lacks probes: {', '.join(sorted(unprobed[place]))}"
