@@ -6,7 +6,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+
+import psutil
 
 
 @dataclass(frozen=True)
@@ -50,3 +53,16 @@ def run_python(*arguments: object) -> Usage:
             log.seek(0)
             raise RuntimeError(f"{arguments} failed:\n{log.read().decode()}")
     return Usage(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def watch_python(*arguments: object) -> float:
+    """Run a fresh interpreter and return the peak megabytes of its largest process, Ray's included."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    child, peak = psutil.Popen([sys.executable, *map(str, arguments)], **quiet), 0
+    while child.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, *(process.memory_info().rss for process in [child, *child.children(True)]))
+        time.sleep(0.05)
+    if child.returncode:
+        raise RuntimeError(f"{arguments} failed")
+    return peak / 2**20

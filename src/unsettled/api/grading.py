@@ -17,6 +17,7 @@ class Pair(Row):
 def grade(config: Config, path: str | Path) -> pa.Table:
     """Judge each row's `answer` against its `reference`. `equal` is false when `outcome` is a time-out."""
     pairs = [(row.reference, row.answer or "") for _, row in read_rows(Path(path).expanduser(), Pair)]
+    grader.self_check()
     outcomes = grader.grade(pairs, config.grading.timeout_s)
     return pa.table(
         {

@@ -82,9 +82,10 @@ def _outcome(row: Row) -> str:
 def _scopes(views: duckdb.DuckDBPyConnection, held_out: bool) -> Iterator[str]:
     needed = "(SELECT max(min_baseline_correct) FROM gates) AS needed"
     states = {
-        "complete": "{environments} environments, {trajectories:,} trajectories, {baseline_accuracy:.2%} right.",
+        "complete": "{trajectories:,} trajectories in {environments} environments, "
+        "{baseline_accuracy:.2%} right at full length.",
         "absent": "absent. No trajectories are stored.",
-        "incomplete": "no verdict. Only {trajectories:,} of {expected_trajectories:,} trajectories are stored.",
+        "incomplete": "no verdict. It has {trajectories:,} of its {expected_trajectories:,} trajectories.",
         "too_little_evidence": "no verdict. The model is right on {baseline_correct} of {trajectories:,} "
         "trajectories, and it takes {needed} to tell whether a rule loses any.",
     }

@@ -36,7 +36,7 @@ class Block:
 def measure(
     cluster: Cluster, protocol: Protocol, rules: Sequence[Rule], environments: Sequence[Environment]
 ) -> list[Shard]:
-    """Grade and replay whatever is not stored yet. A rule is left out where a bank that it reads is lacking."""
+    """Grade and replay whatever is not stored yet. A rule is left out where a bank it reads is lacking."""
     store = cluster.store
     grade_keys = grades.grade(cluster, protocol.judges, environments)
     shards = [Shard(GRADES.name, key) for key in grade_keys.values()]

@@ -36,8 +36,8 @@ class Protocol:
         expanded, judges = expand(rules), Judges.of(grading)
         if (manifest := store.manifest(traces.STAGE)) is None:
             raise InputError(
-                f"experiment {store.experiment} has no traces under {store.files.root}. Run `unsettled import` "
-                "or `unsettled collect` first, or name another experiment with experiment=."
+                f"experiment {store.experiment} has no traces under {store.files.root}. "
+                "Run `unsettled import` or `unsettled collect` first, or name another experiment with experiment=."
             )
         every = traces.environments(store, manifest)
         every = [replace(e, budget=min(e.budget, rules.budget or e.budget)) for e in every]

@@ -51,7 +51,7 @@ def lacking(environments: Sequence[traces.Environment]) -> tuple[str, ...]:
 
 def _rule_rows(rules: Sequence[Rule]) -> pa.Table:
     def row(rule: Rule) -> dict[str, object]:
-        # A floor of 0 is one setting of the consensus family's knob; other families have a floor only if given.
+        # A floor of 0 is a setting of the consensus family's knob; other families have one only if given.
         knobs = {"min_tokens": 0} | rule.knobs if rule.signal.name == "consensus" else rule.knobs
         return knobs | {
             "rule_id": rule.id,

@@ -190,7 +190,7 @@ def _csv(path: Path, required: Sequence[Collection[str]]) -> Iterator[tuple[str,
     reader = csv.reader(lines, delimiter=layout.separator, strict=True, skipinitialspace=True)
     header = next(reader)
     # A required column may still allow an empty cell. Of its several names, the first present stands for it.
-    empty = dict.fromkeys(next(name for name in names if name in layout.columns) for names in required)
+    kept = {next(name for name in names if name in layout.columns) for names in required}
     line = layout.skip_lines + 2
     try:
         for cells in reader:
@@ -198,7 +198,10 @@ def _csv(path: Path, required: Sequence[Collection[str]]) -> Iterator[tuple[str,
                 raise csv.Error(f"more cells than the header has. Quote cells that hold {layout.separator!r}")
             if cells != header and any(cell.strip() for cell in cells):
                 named = zip(layout.columns, map(str.strip, cells), strict=False)
-                yield f"line {line}", empty | {name: cell for name, cell in named if name and cell}
+                yield (
+                    f"line {line}",
+                    {name: cell or None for name, cell in named if (name and cell) or name in kept},
+                )
             line = layout.skip_lines + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}") from error

@@ -80,8 +80,8 @@ def _earlier_batches(store: Store) -> dict[str, dict[str, str]]:
         return {}
     if any(environment.source != SOURCE for environment in traces.environments(store, manifest)):
         raise InputError(
-            f"experiment {store.experiment} already holds traces of its own. To keep both, import the release "
-            "under another name: add experiment.name=NAME."
+            f"experiment {store.experiment} already holds traces of its own. To keep both, "
+            "import the release under another name: add experiment.name=NAME."
         )
     return {batch.key: batch.banks for batch in traces.batches(manifest)}
 

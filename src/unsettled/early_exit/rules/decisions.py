@@ -112,7 +112,7 @@ def _first_stops(offsets: Ints, position: Ints, value: Reals, levels: Reals, min
     for t in range(len(offsets) - 1):
         i, end = offsets[t], offsets[t + 1]
         for r in range(len(levels)):
-            # A rule that is no laxer than the one before it cannot stop earlier, so its scan goes on from there.
+            # A rule no laxer than the one before cannot stop earlier, so its scan goes on from there.
             if r and (levels[r] < levels[r - 1] or min_tokens[r] < min_tokens[r - 1]):
                 i = offsets[t]
             while i < end and not (position[i] >= min_tokens[r] and value[i] >= levels[r]):

@@ -52,7 +52,7 @@ class Signal:
 
 @dataclass(frozen=True)
 class Combination:
-    """A member holds from a probe at which it would stop until its next probe. Shared probes are paid once."""
+    """A member holds from a probe where it would stop until its next one. Shared probes are paid once."""
 
     name: Literal["any", "all"]
     members: tuple["Rule", ...]  # the first one that holds supplies the answer

@@ -31,7 +31,7 @@ def _triggered(schedule: Schedule, probes: Probes) -> Flags:
 
 
 def _merge(probes: Probes, due: Flags) -> Flags:
-    """The dense and event banks ask the same question, so where both have a position the dense probe serves."""
+    """The dense and event banks ask the same thing, so where both have a position the dense probe serves."""
     same_place = (np.diff(probes.position) == 0) & (np.diff(probes.trajectory) == 0)
     dense = np.flatnonzero(same_place & (probes.bank[:-1] == DENSE) & (probes.bank[1:] == EVENTS))
     due[dense] |= due[dense + 1]
