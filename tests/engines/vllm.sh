@@ -3,7 +3,7 @@
 # Usage: tests/engines/vllm.sh [PYTEST ARGUMENTS]. Needs libnuma (Debian: libnuma1) and 4 GB of disk.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-venv=${VLLM_VENV:-${TMPDIR:-/tmp}/unsettled-vllm}
+venv=.venv-vllm
 
 if [ ! -e "$venv/installed" ]; then
     "${PYTHON:-python3}" -m venv "$venv"

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional
-from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.utils import logging as transformers_logging
 
+from unsettled.engines.embedded.attention import SlotAttention
 from unsettled.engines.embedded.cache import ROOT, Slots
-from unsettled.engines.embedded.packing import Span, pack
+from unsettled.engines.embedded.packing import Span
 from unsettled.engines.settings import ModelProfile, TransformersSettings
 from unsettled.errors import InputError
 
@@ -32,15 +32,18 @@ class Network:
         config = self.model.config
         self.vocabulary: int = config.vocab_size
         head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        per_slot = (2, config.num_key_value_heads, head_size)
-        slot_bytes = config.num_hidden_layers * int(np.prod(per_slot)) * self.dtype.itemsize
+        layers, heads = config.num_hidden_layers, config.num_key_value_heads
+        slot_bytes = layers * 2 * heads * head_size * self.dtype.itemsize
         self.capacity = max(int(_cache_bytes(settings, self.device) // slot_bytes), model.context_tokens)
-        self.capacity = min(self.capacity, 64 * model.context_tokens)
-        # [layer, slot, key or value, head, channel]. On a CPU, a slot takes memory only once it is written.
+        # On a CPU, a slot takes memory only once it is written.
         self.memory = torch.empty(
-            (config.num_hidden_layers, self.capacity + 1, *per_slot), dtype=self.dtype, device=self.device
+            (layers, 2, heads, self.capacity + 1, head_size), dtype=self.dtype, device=self.device
         )
-        self.memory[:, ROOT] = 0
+        self.memory[..., ROOT, :] = 0
+        # In bfloat16 on a CPU, two matrix products take half the time of the fused kernel, but round the
+        # scores, as eager attention does. The biased keys of Qwen2 make its scores too large for that.
+        rounds_well = config.model_type != "qwen2"
+        self.fused = not (self.device.type == "cpu" and self.dtype == torch.bfloat16 and rounds_well)
 
     @torch.inference_mode()
     def logits(
@@ -52,75 +55,9 @@ class Network:
             input_ids=torch.tensor([tokens], device=self.device),
             position_ids=torch.as_tensor(positions[None], device=self.device),
             use_cache=False,
-            slot_attention=SlotAttention(self.memory, spans, writes),
+            slot_attention=SlotAttention(self.memory, spans, writes, self.fused),
         ).last_hidden_state[0]
         return self.model.lm_head(hidden[rows]).float() if rows else hidden.new_empty((0, self.vocabulary))
-
-
-class SlotAttention:
-    """One step's attention. The layout is worked out once and serves every layer."""
-
-    def __init__(self, memory: torch.Tensor, spans: Sequence[Span], writes: Slots) -> None:
-        self.memory, self.spans = memory, spans
-        self.writes = torch.as_tensor(writes, device=memory.device)
-        self.layouts: dict[int | None, tuple[list[tuple[torch.Tensor, ...]], torch.Tensor]] = {}
-
-    def __call__(
-        self,
-        layer: int,
-        query: torch.Tensor,  # [token, head, channel], like key and value
-        key: torch.Tensor,
-        value: torch.Tensor,
-        scale: float,
-        window: int | None,
-        sinks: torch.Tensor | None,
-    ) -> torch.Tensor:
-        memory = self.memory[layer]
-        memory.index_copy_(0, self.writes, torch.stack((key, value), 1))
-        _, kv_heads, size = key.shape
-        repeats = query.shape[1] // kv_heads
-        if window not in self.layouts:
-            self.layouts[window] = self._lay_out(window, kv_heads, repeats)
-        blocks, order = self.layouts[window]
-        query, outputs = query.reshape(-1, size), []
-        for heads, slots, mask in blocks:
-            families = len(mask)
-            queries = query.index_select(0, heads).view(families, kv_heads, -1, size)
-            keys, values = (
-                memory.index_select(0, slots).view(families, -1, 2, kv_heads, size).permute(2, 0, 3, 1, 4)
-            )
-            if sinks is None:
-                output = functional.scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
-            else:  # a sink takes its share of the softmax and adds nothing
-                scores = queries.float() @ keys.float().mT * scale + mask
-                sink = sinks.float().view(kv_heads, repeats).repeat(1, queries.shape[2] // repeats)[..., None]
-                total = torch.logaddexp(scores.logsumexp(-1, keepdim=True), sink)
-                output = (scores - total).exp().to(values.dtype) @ values
-            outputs.append(output.reshape(-1, size))
-        return torch.cat(outputs).index_select(0, order).view(1, len(key), -1, size)
-
-    def _lay_out(self, window: int | None, kv_heads: int, repeats: int) -> tuple[list[Any], torch.Tensor]:
-        """The query heads that share a key head become further queries of it, so keys are never repeated."""
-        device, blocks, sources = self.memory.device, [], []
-        within = np.arange(kv_heads * repeats).reshape(kv_heads, 1, repeats)
-        for block in pack(self.spans, window):
-            heads = (block.rows[:, None, :, None] * within.size + within).ravel()  # negative for padding
-            sources.append(heads)
-            visible = torch.as_tensor(block.visible, device=device)
-            mask = torch.where(visible, 0.0, -torch.inf).to(self.memory.dtype).repeat_interleave(repeats, 1)
-            indices = (torch.as_tensor(x, device=device) for x in (heads.clip(0), block.slots.ravel()))
-            blocks.append((*indices, mask[:, None]))
-        order = np.argsort(np.concatenate(sources))[-len(self.writes) * within.size :]
-        return blocks, torch.as_tensor(order, device=device)
-
-
-def _attend(module: Any, query: Any, key: Any, value: Any, _mask: Any, **given: Any) -> tuple[Any, None]:
-    by_token = (states[0].transpose(0, 1) for states in (query, key, value))
-    options = given["scaling"], given.get("sliding_window"), given.get("s_aux")
-    return given["slot_attention"](module.layer_idx, *by_token, *options), None
-
-
-AttentionInterface.register("slots", _attend)
 
 
 class PackedLinear(torch.nn.Module):

@@ -14,8 +14,9 @@ from unsettled.engines.embedded.cache import ROOT, Slots
 
 # The cost of attention, in units of one query reading one key.
 FETCH_COST = 8  # of fetching a key, whoever reads it
-CALL_COST = 4_000  # of a further call of the kernel
-MOST_COST = 600_000  # of a block, which bounds its memory
+CALL_COST = 3_000  # of a further call of the kernel
+MOST_COST = 200_000  # of a block, which bounds its memory
+KEY_MULTIPLE = 32  # kernels are compiled for each shape, so few shapes are better
 MOST_QUERIES = 128  # of a span. Shorter spans skip more of what the causal mask hides.
 
 
@@ -73,9 +74,9 @@ def _families(spans: Sequence[Span]) -> Iterator[Family]:
     for span in sorted(short, key=lambda span: span.path.tobytes()):
         keys = len(span.path)
         shared = _shared(family.members[-1][0].path, span.path) if family.members else 0
-        joined = Family([], family.queries + span.queries, family.keys + keys - shared)
-        apart = _cost([family]) + _cost([Family([], span.queries, keys)])
-        if family.members and _cost([joined]) > min(apart * 1.1, MOST_COST) or family.members and not shared:
+        joined = (family.keys + keys - shared) * (FETCH_COST + family.queries + span.queries)
+        apart = family.keys * (FETCH_COST + family.queries) + keys * (FETCH_COST + span.queries)
+        if family.members and joined > min(apart, MOST_COST):
             yield family
             family, shared = Family(), 0
         family.members.append((span, shared))
@@ -91,6 +92,7 @@ def _shared(first: Slots, second: Slots) -> int:
 
 def _block(group: Sequence[Family], window: int | None) -> Block:
     queries, keys = max(f.queries for f in group), max(f.keys for f in group)
+    keys += -keys % KEY_MULTIPLE
     rows = np.full((len(group), queries), -1)
     slots = np.full((len(group), keys), ROOT)
     visible = np.zeros((len(group), queries, keys), bool)
