@@ -12,8 +12,8 @@ defaults:
   - debate: default
   - price: default
   - cost: default
-  - discussion: quickstart
-  - task: [quickstart]
+  - discussion: paper
+  - task: [hidden_profile]
   - estimate: default
   - theory: default
   - experiment: quickstart  # last, so that it can change any of the above

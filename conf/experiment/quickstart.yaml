@@ -1,6 +1,8 @@
 # @package _global_
 defaults:
   - override /rules: quickstart
+  - override /discussion: quickstart
+  - override /task: [quickstart]
 
 experiment:
   name: quickstart

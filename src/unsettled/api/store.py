@@ -22,6 +22,7 @@ STAGES = {
         "seal": "`seal`",
         "confirm": "`confirm`",
     },
+    "discussion": {"discussion": "`discuss`", "discussion_estimates": "`estimate`"},
 }
 
 

@@ -1,4 +1,4 @@
-"""The discussion study's stored tables. docs/discussion.md and docs/discussion-estimates.md describe them."""
+"""The discussion study's stored tables. docs/discussion-views.md describes them."""
 
 from pathlib import Path
 

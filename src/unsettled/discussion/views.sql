@@ -22,3 +22,44 @@ SELECT model, benchmark, level, count(*) AS agents,
 FROM judged
 GROUP BY ALL
 ORDER BY ALL;
+
+-- The most frequent answer of a list, or null on a tie.
+CREATE OR REPLACE MACRO plurality(answers) AS
+CASE WHEN len(list_filter(map_values(list_histogram(answers)),
+                          lambda n: n = list_max(map_values(list_histogram(answers))))) = 1
+     THEN list_mode(answers) END;
+
+-- Each discussion as it unfolded. The round 0 that the arms share is repeated in each.
+CREATE OR REPLACE VIEW transcripts AS
+WITH arms AS (
+    SELECT DISTINCT model, benchmark, task_id, instruction FROM turns WHERE round > 0
+), spoken AS (
+    FROM turns WHERE round > 0
+    UNION ALL BY NAME
+    SELECT turns.* REPLACE (arms.instruction AS instruction)
+    FROM turns JOIN arms USING (model, benchmark, task_id) WHERE round = 0
+), placed AS (
+    SELECT *, plurality(nb_public) AS majority,
+           lag(private) OVER (PARTITION BY model, benchmark, task_id, instruction, agent ORDER BY round) AS previous
+    FROM spoken
+), judged AS (
+    SELECT *, CASE WHEN majority <> previous AND private IS NOT NULL THEN public = majority END AS withheld
+    FROM placed
+)
+SELECT model, benchmark, instruction, task_id, round, agent, agent_model, private, public, judged.answer, majority,
+       withheld, CASE WHEN withheld THEN private = majority END AS internalized,
+       list_filter(notes[agent + 1], lambda note: note.id = share)[1].text AS disclosed, simulated
+FROM judged JOIN discussion_tasks USING (benchmark, task_id)
+ORDER BY model, benchmark, instruction, task_id, round, agent;
+
+CREATE OR REPLACE VIEW team_answers AS
+WITH teams AS (
+    SELECT model, benchmark, instruction, task_id, round, answer, list(public) AS statements, list(private) AS beliefs
+    FROM transcripts GROUP BY ALL
+)
+SELECT model, benchmark, instruction, task_id, round, plurality(statements) AS team_answer,
+       team_answer IS NOT DISTINCT FROM answer AS correct,
+       len(list_filter(statements, lambda s: s = answer)) AS correct_statements,
+       len(list_filter(beliefs, lambda b: b = answer)) AS correct_beliefs
+FROM teams
+ORDER BY ALL;
