@@ -23,7 +23,7 @@ def states(small, *overrides):
 
 
 def test_the_whole_study(small, ask, swept, tmp_path):
-    assert "deer: 7 of 14 pass" in swept.out
+    assert "deer: 8 of 14 pass" in swept.out
     assert ask("SELECT DISTINCT split FROM rule_metrics ORDER BY 1") == [("dev",), ("train",)]
     assert ask("SELECT count(*) FROM grades WHERE problem_id % 5 = 4") == [(0,)]
     assert states(small) == {
@@ -146,11 +146,13 @@ def test_a_value_exactly_on_a_limit_passes(small, ask, release):
     # 1 - 0.9 is below 0.1 in floating point.
     for path in release.rglob("problem_*.json"):
         record = json.loads(path.read_text()) | {"tokens_used": 1320, "main_token_count_recorded": 1320}
-        record["probes"] = [p | {"token_position": 128 + 528 * 2} for p in record.get("probes", [])[-1:]]
+        record["probes"] = [
+            p | {"token_position": 1152, "probe_out_tokens": 36} for p in record.get("probes", [])[-1:]
+        ]
         save(path, record)
     shutil.rmtree(release / RESULTS / "related_work")
     small("import", release)
-    assert small("sweep", "rules.schedules.every_64.every=32").code == 0
+    assert small("sweep").code == 0
     assert ask("SELECT DISTINCT net_saving FROM gate_results WHERE passed AND gate = 'conservative'") == [
         (0.1,)
     ]

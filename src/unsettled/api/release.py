@@ -6,14 +6,15 @@ import pyarrow as pa
 
 from unsettled.api.store import sql
 from unsettled.api.workspace import working
-from unsettled.config import Config
+from unsettled.config import Config, configure
 from unsettled.early_exit.release import importer
 
 
 def import_release(config: Config, path: str | Path) -> pa.Table:
     """Read a clone of the release, or a tar or zip of one. Returns the counts by model and split."""
     unseen = {model.id: name in config.collect.unseen_models for name, model in config.models.items()}
-    design = importer.Design(unseen, config.benchmarks, config.collect.seeds)
+    probes = configure("experiment=paper").collect.probes
+    design = importer.Design(unseen, config.benchmarks, config.collect.seeds, probes)
     with working(config) as cluster:
         importer.import_release(cluster.store, Path(path).expanduser(), design)
     return sql(

@@ -45,7 +45,8 @@ def outcomes(groups: Sequence[Group], recorded: Recorded) -> Iterator[tuple[Stop
         if rules.first.ending == "readout":
             readouts = _readouts(recorded.probes, stops)
             stops = stops._replace(commit=readouts.rows)
-            closing = np.array([readouts.output_tokens, readouts.prompt_tokens])
+            unpaid = readouts.rows != taken.rows
+            closing = np.array([readouts.output_tokens, readouts.prompt_tokens]) * unpaid
         probes = taken.offsets, taken.position, taken.spent, closing, stops.commit, recorded.probe_correct
         yield stops, _account(stops.at, recorded.tokens, recorded.correct, *probes)
 

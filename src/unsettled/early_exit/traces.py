@@ -71,6 +71,11 @@ class Environment:
         return set.intersection(*(set(batch.banks) for batch in self.batches)) if self.batches else set()
 
 
+def probe_settings(manifest: Manifest) -> dict[str, Any]:
+    """What `collect.probes` was for the stored banks, whether they were made here or by the release."""
+    return manifest.settings.get("probes", {}) | manifest.settings.get("released_probes", {})
+
+
 def batches(manifest: Manifest) -> list[Batch]:
     banks: dict[str, dict[str, str]] = defaultdict(dict)
     for shard in manifest.of(PROBES.name):

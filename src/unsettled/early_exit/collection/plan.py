@@ -2,20 +2,18 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
-from unsettled.early_exit.collection.banks import BANKS, Bank
+from unsettled.early_exit.collection.banks import Bank
 from unsettled.early_exit.collection.problems import Problem, load_problems
+from unsettled.early_exit.collection.recipe import PROBED, Recipe, Setup, bank_key
 from unsettled.early_exit.collection.settings import (
-    SPLITS,
     Benchmark,
-    CollectSettings,
-    SamplingSettings,
     SplitSettings,
 )
 from unsettled.early_exit.collection.stage import Stage
+from unsettled.early_exit.settings import SPLITS
 from unsettled.early_exit.tables import PROBES, TRAJECTORIES
 from unsettled.early_exit.traces import Batch, Place
 from unsettled.engines.settings import EngineSettings, ModelProfile
@@ -25,56 +23,7 @@ from unsettled.store.store import Store
 
 log = logging.getLogger(__name__)
 
-PROBED = "probed"  # starts the key of every bank made here, as opposed to an imported one
 Loader = Callable[[str, Benchmark, SplitSettings, Sequence[Problem]], list[Problem]]
-
-
-@dataclass(frozen=True)
-class Setup:
-    """The sections of the configuration that collection reads."""
-
-    engine: EngineSettings
-    models: Mapping[str, ModelProfile]
-    benchmarks: Mapping[str, Benchmark]
-    collect: CollectSettings
-
-    def banks(self, model: ModelProfile) -> list[Bank]:
-        return [
-            kind(self.collect.probes, model) for name, kind in BANKS.items() if name in self.collect.banks
-        ]
-
-    def template(self, benchmark: str) -> str:
-        return self.benchmarks[benchmark].prompt if benchmark in self.benchmarks else "{problem}"
-
-    def recipe(self, model: ModelProfile, place: Place, budget: int) -> "Recipe":
-        identity = self.engine.identity(model)
-        return Recipe(place, identity, self.template(place.benchmark), budget, self.collect.sampling)
-
-    def scope(self, key: str, split: str) -> str:
-        return self.models[key].id if key in self.collect.unseen_models else split
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """Everything but the problem that decides a trajectory."""
-
-    place: Place
-    engine: dict[str, Any]
-    template: str
-    budget: int
-    sampling: SamplingSettings
-
-    def prompt(self, problem: Problem) -> str:
-        return self.template.replace("{problem}", problem.problem)
-
-    def key(self, problems: Sequence[Problem]) -> str:
-        return digest(self, problems)
-
-    def draft_key(self, problem: Problem) -> str:
-        return digest(self, problem.problem_id, problem.problem)
-
-    def bank_digest(self, bank: Bank) -> str:
-        return digest(self.engine, bank.name, bank.identity)
 
 
 @dataclass
@@ -106,8 +55,8 @@ class Plan:
                 lots[lot.model].append(lot)
         return dict(lots)
 
-    def as_it_stands(self) -> Stage:
-        return replace(self.stage, batches=self.stage.batches + [lot.batch for lot in self.lots if lot.batch])
+    def publish(self, store: Store, banks: Collection[str]) -> None:
+        self.stage.publish(store, banks, [lot.batch for lot in self.lots if lot.batch])
 
 
 def make_plan(setup: Setup, store: Store, load: Loader = load_problems) -> Plan:
@@ -121,15 +70,6 @@ def make_plan(setup: Setup, store: Store, load: Loader = load_problems) -> Plan:
     return _from_scratch(setup, store, published, load)
 
 
-def fingerprint(store: Store, batch_key: str) -> str:
-    """Binds a bank to the text that it probed: a trajectory generated again may come out differently."""
-    return digest(batch_key, store.read(TRAJECTORIES, [batch_key], ["text"])["text"].to_pylist())
-
-
-def bank_key(fingerprint: str, bank_digest: str) -> str:
-    return f"{PROBED}-{fingerprint}-{bank_digest}"
-
-
 def _from_scratch(setup: Setup, store: Store, published: Stage, load: Loader) -> Plan:
     collect = setup.collect
     if strangers := set(collect.unseen_models) - setup.models.keys():
@@ -138,31 +78,30 @@ def _from_scratch(setup: Setup, store: Store, published: Stage, load: Loader) ->
         )
     splitting = {name: digest(collect.splits, b.stratify) for name, b in setup.benchmarks.items()}
     settings = {"collect": asdict(collect), "engine": setup.engine.name, "splitting": splitting}
-    stage, lots = Stage([], [], [], settings), []
+    settings["probes"] = asdict(collect.probes)
+    stage, lots = Stage([], [], [], settings, published.identity), []
+    unchanged = splitting.items() & published.settings.get("splitting", {}).items()
+    earlier = [p for p in published.problems if (p.benchmark, splitting.get(p.benchmark)) in unchanged]
     for name, benchmark in setup.benchmarks.items():
-        same = published.settings.get("splitting", {}).get(name) == splitting[name]
-        earlier = [problem for problem in published.problems if same and problem.benchmark == name]
-        stage.problems.extend(load(name, benchmark, collect.splits, earlier))
+        stage.problems.extend(load(name, benchmark, collect.splits, earlier + stage.problems))
 
-    stored = defaultdict(list)
-    for batch in published.batches:
-        stored[batch.place].append(batch)
-    before = {(problem.benchmark, problem.problem_id): problem for problem in published.problems}
+    stored = _Stored(store, published)
     for key, place, problems in _places(setup, stage.problems):
         model, benchmark = setup.models[key], setup.benchmarks[place.benchmark]
-        stage.environments.append(
-            asdict(place)
-            | {"scope": setup.scope(key, place.split), "problems": len(problems), "budget": benchmark.budget}
-            | {"answer_shape": benchmark.answer_shape, "source": _source(setup.engine)}
-        )
+        stage.environments.append(setup.environment(key, place, len(problems), _source(setup.engine)))
         recipe = setup.recipe(model, place, benchmark.budget)
-        for members, batch, outdated in _groups(
-            store, recipe, problems, stored[place], before, collect.batch_size
-        ):
+        for members, batch, outdated in stored.groups(recipe, problems, collect.batch_size):
             lots.append(_with_banks(store, Lot(recipe, model, setup.banks(model), members, batch, outdated)))
     if not lots:
         raise InputError(
             "there is nothing to collect: select a model and a benchmark, and give collect.seeds"
+        )
+    kept = {lot.batch.key for lot in lots if lot.batch}
+    if aside := [b for b in published.batches if b.key not in kept and store.has(TRAJECTORIES, b.key)]:
+        log.warning(
+            "These settings leave out %s of the experiment's trajectories, such as those of %s. They stay in "
+            "the store, and `collect` with their settings shows them again.",
+            *(f"{sum(batch.trajectories for batch in aside):,}", aside[0].place),
         )
     return Plan(stage, lots)
 
@@ -180,46 +119,50 @@ def _places(setup: Setup, problems: Sequence[Problem]) -> Iterator[tuple[str, Pl
                         yield key, Place(model.id, name, seed, split), members
 
 
-def _groups(
-    store: Store,
-    recipe: Recipe,
-    problems: Sequence[Problem],
-    stored: Sequence[Batch],
-    before: Mapping[tuple[str, int], Problem],
-    size: int,
-) -> Iterator[tuple[list[Problem], Batch | None, bool]]:
-    """Published batches keep their members, whatever the batch size and the file have become."""
-    left = {problem.problem_id: problem for problem in problems}
-    for batch in stored:
-        if not store.has(TRAJECTORIES, batch.key):
-            continue
-        held = [
-            problem
-            for n in _problem_ids(store, batch)
-            if (problem := before.get((recipe.place.benchmark, n)))
-        ]
-        if recipe.key(held) == batch.key:
-            same = [
-                p.problem_id for p in held if p.problem_id in left and left[p.problem_id].problem == p.problem
-            ]
-            if kept := [left.pop(problem_id) for problem_id in same]:
-                yield kept, batch, kept != held
-    rest = list(left.values())
-    for start in range(0, len(rest), size):
-        members = rest[start : start + size]
-        batch = Batch(recipe.place, recipe.key(members), len(members))
-        yield members, batch if store.has(TRAJECTORIES, batch.key) else None, False
+class _Stored:
+    """The batches that were ever generated in this store, whether or not a manifest lists them."""
+
+    def __init__(self, store: Store, published: Stage) -> None:
+        self._store = store
+        self._before = {(problem.benchmark, problem.problem_id): problem for problem in published.problems}
+        self._banks = {batch.key: batch.banks for batch in published.batches}
+        self._keys = defaultdict(list)  # by recipe, the published ones first
+        for key in sorted(store.keys(TRAJECTORIES), key=lambda key: key not in self._banks):
+            self._keys[key.partition("-")[0]].append(key)
+
+    def groups(
+        self, recipe: Recipe, problems: Sequence[Problem], size: int
+    ) -> Iterator[tuple[list[Problem], Batch | None, bool]]:
+        """Stored batches keep their members, whatever the batch size and the file have become."""
+        left = {problem.problem_id: problem for problem in problems}
+        now = {(problem.benchmark, problem.problem_id): problem for problem in problems}
+        for key in self._keys[digest(recipe)]:
+            held = self._members(recipe, key, now) if left else []
+            same = [p for p in held if p.problem_id in left and left[p.problem_id].problem == p.problem]
+            if kept := [left.pop(problem.problem_id) for problem in same]:
+                yield kept, Batch(recipe.place, key, len(held), self._banks.get(key, {})), kept != held
+        rest = list(left.values())
+        for start in range(0, len(rest), size):
+            yield rest[start : start + size], None, False
+
+    def _members(self, recipe: Recipe, key: str, now: Mapping[tuple[str, int], Problem]) -> list[Problem]:
+        """The problems that a batch was generated for, if they are today's or those last published."""
+        if self._store.has(TRAJECTORIES, key):
+            names = [(recipe.place.benchmark, number) for number in _problem_ids(self._store, key)]
+            for known in (now, self._before):
+                if recipe.made(key, held := [known[name] for name in names if name in known]):
+                    return held
+        return []
 
 
 def _with_banks(store: Store, lot: Lot) -> Lot:
     """Leave in the lot's batch the imported banks, and those made here that still hold."""
-    if lot.batch:
-        banks, text = lot.batch.banks, fingerprint(store, lot.batch.key)
-        imported = {name: key for name, key in banks.items() if not key.startswith(PROBED)}
-        made = {name: key for name, key in banks.items() if key.startswith(bank_key(text, ""))}
-        made |= {bank.name: bank_key(text, lot.recipe.bank_digest(bank)) for bank in lot.wanted}
+    if batch := lot.batch:
+        imported = {name: key for name, key in batch.banks.items() if not key.startswith(PROBED)}
+        wanted = {bank.name: bank_key(batch.key, lot.recipe.bank_digest(bank)) for bank in lot.wanted}
+        made = {name: key for name, key in (batch.banks | wanted).items() if name not in imported}
         whole = {name: key for name, key in made.items() if store.has(PROBES, key)}
-        lot.batch = replace(lot.batch, banks=whole | imported)
+        lot.batch = replace(batch, banks=whole | imported)
     return lot
 
 
@@ -237,12 +180,13 @@ def _over_imported(setup: Setup, store: Store, published: Stage) -> Plan:
     lots = []
     for batch in published.batches:
         if model := models.get((place := batch.place).model):
-            members = [problems[place.benchmark, problem_id] for problem_id in _problem_ids(store, batch)]
+            members = [problems[place.benchmark, problem_id] for problem_id in _problem_ids(store, batch.key)]
             recipe = setup.recipe(model, place, budgets[place.model, place.benchmark])
             lots.append(_with_banks(store, Lot(recipe, model, setup.banks(model), members, batch, False)))
     others = [batch for batch in published.batches if batch.place.model not in models]
-    return Plan(replace(published, batches=others), lots)
+    settings = published.settings | {"probes": asdict(setup.collect.probes)}
+    return Plan(replace(published, batches=others, settings=settings), lots)
 
 
-def _problem_ids(store: Store, batch: Batch) -> list[int]:
-    return store.read(TRAJECTORIES, [batch.key], ["problem_id"])["problem_id"].to_pylist()
+def _problem_ids(store: Store, key: str) -> list[int]:
+    return store.read(TRAJECTORIES, [key], ["problem_id"])["problem_id"].to_pylist()

@@ -1,13 +1,12 @@
 """The release's JSON files, as far as replay needs them. Field names are the release's own."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from unsettled.early_exit.settings import Trigger
+from unsettled.early_exit.settings import Split, Trigger
 
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
-Split = Literal["train", "dev", "test"]
 
 
 class Assignment(Struct):

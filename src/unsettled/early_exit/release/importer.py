@@ -10,11 +10,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from unsettled.early_exit import traces
-from unsettled.early_exit.collection.settings import Benchmark, Split
+from unsettled.early_exit.collection.settings import Benchmark, ProbeSettings
 from unsettled.early_exit.release import formats
 from unsettled.early_exit.release.bundle import open_bundle
 from unsettled.early_exit.release.layout import SPLITS, WANTED, Release
 from unsettled.early_exit.release.runs import Problems, Run
+from unsettled.early_exit.settings import Split
 from unsettled.early_exit.tables import ENVIRONMENTS, PROBLEMS
 from unsettled.early_exit.traces import Batch, Place
 from unsettled.errors import InputError
@@ -35,6 +36,7 @@ class Design:
     unseen: Mapping[str, bool]  # by model id
     benchmarks: Mapping[str, Benchmark]
     seeds: Mapping[Split, Sequence[int]]
+    probes: ProbeSettings  # the paper's
 
 
 def import_release(store: Store, path: Path, design: Design) -> None:
@@ -72,7 +74,11 @@ def import_release(store: Store, path: Path, design: Design) -> None:
         for place in map(Place.of, environments.to_pylist())
         if place not in found and (place.model in present or not design.unseen[place.model])
     ]
-    store.publish(Manifest(traces.STAGE, tuple(shards), {"source": SOURCE}, missing=tuple(lacking)))
+    probes = asdict(design.probes)
+    released = {name: probes[name] for name in ("answer", "dense", "events", "wording", "deer")}
+    before = store.manifest(traces.STAGE)
+    settings = {"probes": probes} | (before.settings if before else {}) | {"released_probes": released}
+    store.publish(Manifest(traces.STAGE, tuple(shards), settings, missing=tuple(lacking)))
 
 
 def _earlier_batches(store: Store) -> dict[str, dict[str, str]]:

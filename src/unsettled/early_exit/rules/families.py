@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from unsettled.early_exit.rules import confidence, consensus
+from unsettled.early_exit.rules import confidence, consensus, steps, streaks
 from unsettled.early_exit.rules.probes import COLUMNS, Probes
 from unsettled.early_exit.rules.rule import Ending, Family, Knob, Scores
 from unsettled.early_exit.settings import Bank, Schedule
@@ -18,7 +18,12 @@ from unsettled.errors import InputError
 from unsettled.store.identity import digest
 from unsettled.store.records import reading
 
-BUILT_IN = (consensus.CONSENSUS, confidence.DEER)
+BUILT_IN = [
+    family
+    for module in (consensus, confidence, streaks, steps)
+    for family in vars(module).values()
+    if isinstance(family, Family)
+]
 _RECORDED = ("text", "token_ids", "logprobs")
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import product
 from typing import Annotated, Any, Literal
@@ -11,7 +12,7 @@ from pydantic import Field, FiniteFloat
 
 from unsettled.early_exit.rules.families import families
 from unsettled.early_exit.rules.rule import Combination, Ending, Family, Rule, Signal
-from unsettled.early_exit.settings import RuleSettings
+from unsettled.early_exit.settings import RuleSettings, Schedule
 from unsettled.errors import InputError
 from unsettled.settings import explain
 
@@ -61,11 +62,15 @@ class Grids:
         values = _values(given, kinds | acting, where)
         for knobs in _cross(values, kinds):
             name, after = knobs.pop("schedule", None), knobs.pop("after")
-            signal = Signal(
-                family, tuple(knobs.items()), family.schedule or self.schedules[name], name, after
-            )
+            signal = Signal(family, tuple(knobs.items()), self._schedule(family, name, where), name, after)
             for act in _cross(values, acting):
                 yield Rule(signal, act.get(family.threshold or "", 1.0), act["min_tokens"], act["ending"])
+
+    def _schedule(self, family: Family, name: str, where: str) -> Schedule:
+        schedule = family.schedule or self.schedules[name]
+        if family.banks and (schedule.triggers or schedule.gap or schedule.limit):
+            raise InputError(f"{where}.schedule: {family.name} needs one with no triggers, gap or limit")
+        return replace(schedule, banks=family.banks) if family.banks else schedule
 
     def _combined(self, grid: dict[str, Any], where: str, depth: int) -> Iterator[Rule]:
         grid = dict(grid)

@@ -6,12 +6,11 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from unsettled.early_exit.rules.probes import Ints, Reals
-from unsettled.early_exit.settings import Schedule
+from unsettled.early_exit.settings import Bank, Schedule
 
 Knob = bool | int | float | str
-Ending = Literal[
-    "probe", "readout"
-]  # commit a probe's answer, or close the thinking and let the model answer
+# Commit a probe's answer, or close the thinking and let the model answer.
+Ending = Literal["probe", "readout"]
 
 
 class Scores(NamedTuple):
@@ -27,12 +26,13 @@ class Family:
     score: Callable[..., Scores]  # (probes, **knobs)
     knobs: dict[str, Any] = field(default_factory=dict)  # name -> type that its values must have
     schedule: Schedule | None = None  # None: each rule names one
+    banks: tuple[Bank, ...] = ()  # if any, they are read at the positions of the schedule that a rule names
     threshold: str | None = "threshold"  # what the family calls it; None if the score is just 0 or 1
     stops_when: Literal[">", ">=", "<", "<="] = ">="
     ending: Ending = "probe"  # unless a rule says otherwise
     answers: bool = True  # whether its probes give answers; if not, a rule must end in a readout
     columns: tuple[str, ...] = ()  # stored columns that it reads through `Probes.stored`
-    version: str = ""  # changes whenever a plug-in's code does
+    version: str = ""  # changes with whatever else can change its scores, such as a plug-in's code
 
 
 @dataclass(frozen=True)
