@@ -7,6 +7,7 @@ defaults:
   - grading: default
   - rules: paper
   - gates: paper
+  - certify: default
   - benchmark: quickstart
   - collect: default
   - debate: default

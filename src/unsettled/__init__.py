@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 from unsettled.errors import InputError as InputError
 
 if TYPE_CHECKING:
+    from unsettled.api.certification import certify as certify
+    from unsettled.api.certification import export_rule as export_rule
     from unsettled.api.collection import collect as collect
     from unsettled.api.collection import import_traces as import_traces
     from unsettled.api.collection import plan_collection as plan_collection
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 _PUBLIC = {
     "config": ("configure",),
     "api.release": ("import_release",),
+    "api.certification": ("certify", "export_rule"),
     "api.grading": ("grade",),
     "api.early_exit": ("sweep", "seal", "confirm"),
     "api.debate": ("run_debates", "cost_plan", "cost_report"),

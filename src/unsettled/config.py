@@ -8,6 +8,7 @@ import pydantic
 
 from unsettled.debate.settings import CostSettings, DebateSettings, PriceSettings
 from unsettled.discussion.settings import DiscussionSettings, EstimateSettings, TheorySettings
+from unsettled.early_exit.certification.settings import CertifySettings
 from unsettled.early_exit.collection.settings import Benchmark, CollectSettings
 from unsettled.early_exit.settings import GateSettings, RuleSettings
 from unsettled.engines.settings import AnyEngine, ModelProfile
@@ -32,6 +33,7 @@ class Config:
     grading: GradingSettings
     rules: RuleSettings
     gates: GateSettings
+    certify: CertifySettings
     benchmarks: dict[Name, Benchmark]
     collect: CollectSettings
     discussion: DiscussionSettings

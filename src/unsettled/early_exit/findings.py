@@ -45,6 +45,23 @@ def on_confirmation(views: duckdb.DuckDBPyConnection) -> str:
     return "\n".join([*lines, *_caveats(views)])
 
 
+def on_certificate(row: Row) -> str:
+    claim = f"a drop below {row['max_drop_pp']:g} pp at {100 * row['confidence']:g}% confidence"
+    unit = {"pooled": "each problem", "macro": "each benchmark"}[row["weighting"]]
+    tested = f"{row['problems']:,} problems of {row['tested_on']}, {unit} counting once ({row['weighting']})"
+    if row["outcome"] == "certified":
+        return (
+            f"{row['model']}: certified for {claim}.\n  {row['rule_id']}\n"
+            f"  On {tested}, it {trade(row)}.\n  Rule file: {row['rule_file']}"
+        )
+    if row["outcome"] == "too_little_evidence":
+        return f"{row['model']}: no verdict. It is too seldom right on {tested} to show any loss."
+    advice = "No rule that saves tokens stays under the limit on these data, so more problems are no cure."
+    if row["problems_needed"]:
+        advice = f"It would take about {row['problems_needed'] - row['problems']:,} more tested problems."
+    return f"{row['model']}: not certifiable for {claim}, on {tested}.\n  {advice}"
+
+
 def limits(gate: Row) -> str:
     return (
         f"drop at most {gate['max_drop_pp']:g} pp, net saving at least {gate['min_net_saving']:.0%}, "

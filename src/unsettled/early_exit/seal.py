@@ -1,6 +1,6 @@
 """The lock on held-out data: nothing is replayed there except under a seal that still holds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -8,6 +8,7 @@ from unsettled.cluster import Cluster
 from unsettled.early_exit import metrics, sweep, traces
 from unsettled.early_exit.protocol import Protocol
 from unsettled.early_exit.tables import CATALOG, HELD_OUT_REPLAYS, SEALS, SELECTIONS
+from unsettled.early_exit.traces import Environment
 from unsettled.errors import InputError
 from unsettled.store import database
 from unsettled.store.identity import digest
@@ -98,17 +99,18 @@ def confirm(cluster: Cluster, protocol: Protocol) -> None:
     store.publish(Manifest(CONFIRM_STAGE, tuple(shards), protocol.hashes, requires, missing))
 
 
-def log_replay(protocol: Protocol, sealed: Seal, purpose: str, rules: int) -> None:
+def log_replay(
+    protocol: Protocol, sealed: Seal, purpose: str, rules: int, only: Sequence[Environment] = ()
+) -> None:
     """Called before the replay, so that one that is interrupted is on record too."""
+    read = only or protocol.held_out
     row = {
         "seal": sealed.name,
         "replayed_at": _now(),
         "purpose": purpose,
-        "scopes": sorted(
-            {environment.scope for environment in protocol.held_out if environment.trajectories}
-        ),
+        "scopes": sorted({environment.scope for environment in read if environment.trajectories}),
         "rules": rules,
-        "trajectories": sum(environment.trajectories for environment in protocol.held_out),
+        "trajectories": sum(environment.trajectories for environment in read),
     }
     protocol.store.append(HELD_OUT_REPLAYS, HELD_OUT_REPLAYS.from_rows([row]))
 

@@ -140,6 +140,16 @@ HELD_OUT_REPLAYS = Table(
     log=True,
 )
 
+CERTIFICATES = Table(
+    "certificates",
+    pa.schema(
+        {"certified_at": TIME, "model": TEXT, "outcome": TEXT, "max_drop_pp": REAL, "confidence": REAL}
+        | {"weighting": TEXT, "tested_on": TEXT, "problems": INT, "problems_needed": LONG, "rule_id": TEXT}
+        | {"drop_pp": REAL, "net_saving": REAL, "rules_searched": INT, "rule_file": TEXT}
+    ),
+    log=True,
+)
+
 OBSERVED = (ENVIRONMENTS, PROBLEMS, TRAJECTORIES, PROBES)
-DERIVED = (RULES, GATES, GRADES, COVERAGE, RULE_METRICS, SELECTIONS, SEALS, HELD_OUT_REPLAYS)
+DERIVED = (RULES, GATES, GRADES, COVERAGE, RULE_METRICS, SELECTIONS, SEALS, HELD_OUT_REPLAYS, CERTIFICATES)
 CATALOG = Catalog(OBSERVED + DERIVED, (Path(__file__).with_name("gates.sql"),))
