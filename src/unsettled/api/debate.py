@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from unsettled.config import Config
 from unsettled.debate import plan
-from unsettled.debate.prices import price_of
+from unsettled.debate.prices import price_of, price_or_tokens
 from unsettled.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,7 +26,8 @@ def run_debates(config: Config) -> pa.Table:
     model, cases = _model(config), read_cases(config.debate)
     # The ledger belongs to one experiment, so its runs must too.
     identity = {"experiment": config.experiment.name, "generator": config.engine.identity(model)}
-    study = runner.Study(config.debate, price_of(model.id, config.price), identity)
+    look_up = price_or_tokens if config.debate.cap_usd is None else price_of
+    study = runner.Study(config.debate, look_up(model.id, config.price), identity)
     with working(config) as cluster:
         within_cap = runner.run(cluster, study, cases, config.engine, model, config.price)
         missing = results.publish(cluster.store, study, cases, config.grading.timeout_s).missing

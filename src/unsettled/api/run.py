@@ -23,6 +23,7 @@ def _early_exit(config: Config) -> Steps:
 STUDIES: dict[str, Callable[[Config], Steps]] = {
     "early_exit": _early_exit,
     "discussion": lambda _: {"discuss": "discuss"},
+    "debate": lambda _: {"debate": "run_debates"},
 }
 
 

@@ -23,6 +23,7 @@ STAGES = {
         "confirm": "`confirm`",
     },
     "discussion": {"discussion": "`discuss`", "discussion_estimates": "`estimate`"},
+    "debate": {"debate": "`debate`"},
 }
 
 

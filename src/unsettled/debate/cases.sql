@@ -35,7 +35,7 @@ WITH cases AS MATERIALIZED (
     LEFT JOIN (FROM cases WHERE protocol = 'single') s USING (case_id)
     LEFT JOIN (FROM cases WHERE protocol = 'vote') v USING (case_id)
 )
-SELECT protocol, case_id, finished, total_usd / nullif(finished, 0) AS cost_usd, measured_single_usd,
+SELECT protocol, case_id, finished, total_usd, total_usd / nullif(finished, 0) AS cost_usd, measured_single_usd,
     estimated_single_usd, has_single, if(has_reference, score, NULL) AS score, single_score, vote_score,
     total_usd / greatest(finished, 1) - single_spent_usd AS extra_usd
 FROM paired;

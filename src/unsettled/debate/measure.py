@@ -1,14 +1,15 @@
 """From priced calls to runs and cases, inside DuckDB. A ledger is read once, and never held in Python."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 
-from unsettled.debate.prices import Price, cost_sql, price_of
+from unsettled.debate.prices import BY_TOKEN, Price, cost_sql, price_of, price_or_tokens
 from unsettled.debate.settings import CostSettings, DebateSettings, PriceSettings
 from unsettled.debate.usage import open_ledger, sql_list
 from unsettled.errors import InputError
@@ -34,6 +35,9 @@ FROM calls c JOIN debate_runs r USING (run_id) LEFT JOIN debate_turns t USING (r
 
 NOTES = {
     "Turns cut off at debate.max_turn_tokens": "FROM debate_turns WHERE outcome = 'ok' AND finish_reason = 'length'",
+    "Votes that reached debate.max_votes, and so may have cost less than the debate": (
+        "FROM (SELECT run_id FROM debate_turns WHERE protocol = 'vote' GROUP BY ALL HAVING count(*) = {max_votes})"
+    ),
     "Debate calls left out, from other settings or a killed process": (
         "FROM calls ANTI JOIN debate_runs USING (run_id) WHERE study = 'debate'"
     ),
@@ -82,6 +86,9 @@ SELECT protocol, case_id, run_id,
     bool_or(fault IS NOT NULL) AS faulty
 FROM priced GROUP BY protocol, case_id, run_id
 """
+# A stored run is priced as if it had been alone. Its opening calls read nothing that another protocol left in
+# the cache: where writes are reported, a debate or a vote writes that itself. A single pass has no use for it.
+COLD_WRITE = "if(protocol = 'single', 0, coalesce(write_tokens + read, 0))"
 # The judge's mark if there is one, or else what most of the marked rows say.
 CORRECT = "coalesce(bool_or(if(is_judge AND ok, correct, NULL)), avg(correct::INT) > 0.5)"
 
@@ -113,14 +120,20 @@ class Measured:
     prices: dict[str | None, Price]  # by model, the most called first
     notes: tuple[str, ...]
 
+    @property
+    def in_dollars(self) -> bool:
+        """If not, the model has no price, and what the tables call dollars are tokens."""
+        return BY_TOKEN not in self.prices.values()
+
 
 def measure_store(database: duckdb.DuckDBPyConnection, pricing: Pricing) -> Measured:
-    """The debates of the experiment whose views `database` holds."""
+    """The debates of the experiment whose views `database` holds. It needs no price."""
     calls = STORED_CALLS.format(unbilled=sql_list(pricing.cost.unbilled_outcomes))
-    prices = _price_runs(database, calls, pricing)
+    prices = _price_runs(database, calls, pricing, price_or_tokens)
     database.execute(CASES_SQL.read_text(encoding="utf-8"))
     counts = {
-        note: database.execute(f"SELECT count(*) {rows}").fetchall()[0][0] for note, rows in NOTES.items()
+        note: database.execute(f"SELECT count(*) {rows.format_map(vars(pricing.debate))}").fetchall()[0][0]
+        for note, rows in NOTES.items()
     }
     return Measured(database, pricing, prices, tuple(f"{note}: {n:,}." for note, n in counts.items() if n))
 
@@ -133,7 +146,7 @@ def measure_file(path: Path, pricing: Pricing, grading_timeout_s: float) -> Iter
         database.execute(f"SET threads = least(current_setting('threads'), {MAX_THREADS})")
         database.execute(f"SET memory_limit = '{MEMORY_LIMIT_MB}MB'; SET preserve_insertion_order = false")
         try:
-            prices = _price_runs(database, ledger.calls, pricing)
+            prices = _price_runs(database, ledger.calls, pricing, price_of)
             checks = (
                 "SELECT count(*), bool_or(faulty), bool_or(ungraded), max(input_tokens) FROM cost_attempts"
             )
@@ -155,7 +168,12 @@ def measure_file(path: Path, pricing: Pricing, grading_timeout_s: float) -> Iter
         yield Measured(database, pricing, prices, ledger.notes)
 
 
-def _price_runs(database: duckdb.DuckDBPyConnection, calls: str, pricing: Pricing) -> dict[str | None, Price]:
+def _price_runs(
+    database: duckdb.DuckDBPyConnection,
+    calls: str,
+    pricing: Pricing,
+    look_up: Callable[[str | None, PriceSettings], Price],
+) -> dict[str | None, Price]:
     """Prices go into the query, so the models must be known first. The first rows nearly always name all."""
     prices: dict[str | None, Price] = {}
     for limit in (f"LIMIT {SAMPLE_CALLS}", ""):
@@ -164,7 +182,7 @@ def _price_runs(database: duckdb.DuckDBPyConnection, calls: str, pricing: Pricin
         names = [name for (name,) in database.execute(f"{models} LIMIT {MAX_MODELS + 1}").fetchall()]
         if len(names) > MAX_MODELS:
             raise InputError(f"the ledger names more than {MAX_MODELS:,} models. Check its model column.")
-        prices = {name: price_of(name, pricing.price) for name in names}
+        prices = {name: look_up(name, pricing.price) for name in names}
 
         def cost(*tokens: str, prices: dict[str | None, Price] = prices) -> str:
             return cost_sql(prices, "model", "started_s", "input_tokens", *tokens)
@@ -173,7 +191,7 @@ def _price_runs(database: duckdb.DuckDBPyConnection, calls: str, pricing: Pricin
             RUNS.format(
                 calls=calls,
                 billed=cost("output_tokens", "read", "write", "write_1h"),
-                cold=cost("output_tokens", "0", "write", "write_1h"),
+                cold=cost("output_tokens", "0", COLD_WRITE, "0"),
                 single=cost(str(pricing.debate.single_output_tokens), "0", "0", "0"),
                 correct=CORRECT,
             )
@@ -184,11 +202,9 @@ def _price_runs(database: duckdb.DuckDBPyConnection, calls: str, pricing: Pricin
 
 
 def _grade(database: duckdb.DuckDBPyConnection, calls: str, timeout_s: float) -> None:
-    import pyarrow as pa
-
     database.execute(ANSWERS.format(calls=calls))
     distinct = "SELECT DISTINCT reference, answer FROM cost_answers WHERE reference IS NOT NULL"
-    pairs = database.execute(distinct).to_arrow_table()
+    pairs = database.sql(distinct).to_arrow_table()
     outcomes = grade(list(zip(*pairs.to_pydict().values(), strict=True)), timeout_s)
     database.register(
         "verdicts", pairs.append_column("equal", pa.array(o == Outcome.equal for o in outcomes))

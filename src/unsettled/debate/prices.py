@@ -102,6 +102,10 @@ class Price:
         return f"CASE {' '.join(branches)} ELSE {first} END" if branches else first
 
 
+# For debates on a model that nobody sells: every token counts 1, whether read, cached or written.
+BY_TOKEN = Price("tokens", ((None, Tariff((Tier(0, *[1e6] * 5),))),), datetime.fromtimestamp(0, UTC))
+
+
 def price_of(model: str | None, settings: PriceSettings) -> Price:
     """The user's price for every call, or else the user's for this model, or else its list price."""
     moment = datetime.combine(settings.date, time(12), UTC) if settings.date else datetime.now(UTC)
@@ -113,7 +117,17 @@ def price_of(model: str | None, settings: PriceSettings) -> Price:
     if not named:
         raise InputError(f"there is no price for calls that name no model. {REMEDY}")
     source, periods = _listed(named, settings.provider)
-    return Price(source if named == model else f"{source}, standing in for {model}", periods, moment)
+    return Price(source if model in (named, None) else f"{source}, standing in for {model}", periods, moment)
+
+
+def price_or_tokens(model: str | None, settings: PriceSettings) -> Price:
+    """`price_of`, or `BY_TOKEN` if no price is known and the user asked for none."""
+    try:
+        return price_of(model, settings)
+    except InputError:
+        if settings.model or settings.provider or model in settings.models:
+            raise
+        return BY_TOKEN
 
 
 def cost_sql(prices: dict[str | None, Price], model: str, started_s: str, *tokens: str) -> str:

@@ -15,7 +15,7 @@ from unsettled.debate.settings import DebateSettings, Order
 from unsettled.debate.tables import STAGE
 from unsettled.debate.terms import cached_by, lay_out, variant_of
 from unsettled.engines.caller import Caller, CallFailed
-from unsettled.engines.interface import Completion, Message, Request
+from unsettled.engines.interface import Completion, Message, Request, Usage
 from unsettled.engines.ledger import Tag
 from unsettled.store.identity import derive_seed
 
@@ -69,8 +69,8 @@ class Run:
         except CallFailed as failure:
             attempts, said, answer = failure.attempts, failure.completion or Completion(), None
         usages = [attempt.usage for attempt in attempts]
-        if opens_run:  # what it found in the cache was put there by another protocol
-            usages[0] = replace(usages[0], cached_tokens=0)
+        if opens_run:
+            usages[0] = _alone(usages[0])
         first, last = attempts[0], attempts[-1]
         turn = self.turns[role, round] = Turn(
             *(self.id, case_id, self.protocol, role, round, step, opens_run, last.outcome),
@@ -124,6 +124,12 @@ async def vote(run: Run, rival: list[Turn]) -> None:
         left_usd = budget_usd - sum(turn.spent_usd for turn in votes)
         wanted = len(votes) + round(left_usd / fmean(each_usd)) if each_usd and budget_usd else len(rival)
         step += 1
+
+
+def _alone(usage: Usage) -> Usage:
+    """The call had it not found a prefix that another protocol left in the cache."""
+    read, written = usage.cached_tokens or 0, usage.cache_write_tokens
+    return replace(usage, cached_tokens=0, cache_write_tokens=None if written is None else written + read)
 
 
 async def _together(calls: Iterable[Awaitable[Turn]]) -> list[Turn]:

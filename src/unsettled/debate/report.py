@@ -1,7 +1,13 @@
-"""What each protocol cost and gained. docs/cost-report.md describes each column."""
+"""What each protocol cost and gained. docs/cost-report.md describes each column.
+
+    measured = measure_store(database, Pricing(debate, price, cost))
+    summary(measured), multipliers(measured), plan_against_actual(summary(measured))
+
+For a model without a price, multipliers count tokens and every column of dollars is null.
+"""
 
 import re
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -9,19 +15,21 @@ import pyarrow as pa
 from unsettled.debate.accuracy import cases_needed, paired_interval
 from unsettled.debate.measure import Measured
 from unsettled.debate.plan import plan, read_lengths
-from unsettled.debate.settings import MAX_TURNS, CostSettings, Order, Sizes
-from unsettled.debate.terms import variant_of
+from unsettled.debate.prices import REMEDY
+from unsettled.debate.settings import MAX_TOKENS, MAX_TURNS, CostSettings, Order, Sizes
+from unsettled.debate.terms import Variant, variant_of
+from unsettled.store.database import query
 
 BASELINES = ("single", "vote")
 COMPARED = ("calls", "input_tokens", "output_tokens", "cost_usd", "multiplier")
+SIZES = ("debaters", "rounds", "prefix_tokens", "turn_tokens", "judge_output_tokens", "single_output_tokens")
 SIMULATED_CALLS = 7_000  # a plan's cost needs only the chance that the cache expires
 
 TEXT, LONG, REAL, FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 SCHEMA = pa.schema(
-    {"protocol": TEXT, "cases": LONG, "runs": LONG, "simulated": FLAG, "baseline": TEXT}
-    | dict.fromkeys(
-        ("cost_usd", "multiplier", "multiplier_median", "multiplier_mean", "multiplier_p95"), REAL
-    )
+    {"protocol": TEXT, "cases": LONG, "runs": LONG, "simulated": FLAG, "baseline": TEXT, "unit": TEXT}
+    | {"cost_usd": REAL}
+    | {f"multiplier{kind}": REAL for kind in ("", "_median", "_mean", "_p95", "_all_in")}
     | dict.fromkeys(("calls", "input_tokens", "output_tokens", "extra_calls_per_run", "cache_hit_rate"), REAL)
     | {"spent_usd": REAL, "abandoned_runs": LONG, "abandoned_usd": REAL, "unknown_calls": LONG}
     | {"unknown_cases": LONG}
@@ -30,6 +38,7 @@ SCHEMA = pa.schema(
     | {f"{gain}{edge}_pp": REAL for gain in ("gain", "gain_over_vote") for edge in ("", "_low", "_high")}
     | {"usd_per_extra_right": REAL, "cases_needed": LONG}
     | {f"{kind}_{name}": REAL for kind in ("planned", "predicted") for name in COMPARED}
+    | {name: LONG if name in ("debaters", "rounds") else REAL for name in SIZES}
 )
 
 BY_RUN = """
@@ -39,13 +48,12 @@ SELECT protocol, count(*) AS runs, bool_or(simulated) AS simulated, sum(spent_us
     sum(read_tokens) / nullif(sum(readable_tokens), 0) AS cache_hit_rate,
     quantile_cont(if(finished, latency_s, NULL), [0.5, 0.95]) AS latency_s,
     avg(if(finished, (latency_s > $1::DOUBLE)::INT, NULL)) AS over_budget_share,
-    bool_or(latency_is_sum) AS latency_is_sum, bool_or(has_judge) AS has_judge,
+    bool_or(latency_is_sum) AS latency_is_sum,
     avg(if(whole, calls, NULL)) AS calls, avg(if(whole, accepted, NULL)) AS accepted,
     avg(if(whole, input_tokens, NULL)) AS input_tokens, avg(if(whole, output_tokens, NULL)) AS output_tokens,
-    avg(if(whole, turns, NULL)) AS turns, avg(if(whole, rounds, NULL)) AS rounds,
-    avg(if(whole, prefix_tokens, NULL)) AS prefix_tokens, avg(if(whole, turn_tokens, NULL)) AS turn_tokens,
-    avg(if(whole, judge_input_tokens - turn_tokens, NULL)) AS judge_prefix_tokens,
-    avg(if(whole, judge_output_tokens, NULL)) AS judge_output_tokens
+    avg(if(whole, turns, NULL)) AS turns, avg(if(whole, rounds, NULL)) AS mean_rounds,
+    avg(if(whole, prefix_tokens, NULL)) AS prefix, avg(if(whole, turn_tokens, NULL)) AS transcript,
+    avg(if(whole, judge_input_tokens, NULL)) AS judge_input, avg(if(whole, judge_output_tokens, NULL)) AS verdict
 FROM (SELECT *, finished AND unknown_calls = 0 AS whole FROM cost_runs) GROUP BY protocol
 ORDER BY protocol <> 'single', protocol = 'vote', protocol
 """
@@ -59,6 +67,8 @@ BY_CASE = f"""
 SELECT protocol, count(*) AS cases, count_if(finished > 0 AND cost_usd IS NULL) AS unknown_cases,
     if(bool_or(measured), 'measured', 'estimated') AS baseline, avg(cost_usd) AS cost_usd,
     sum(cost_usd + 0 * multiplier) / sum(single_usd + 0 * multiplier) AS multiplier,
+    sum(if(finished = 0 OR single_usd > 0, total_usd, NULL)) / sum(finished * single_usd + 0 * multiplier)
+        AS multiplier_all_in,
     avg(multiplier) AS multiplier_mean, quantile_cont(multiplier, [0.5, 0.95]) AS multipliers,
     avg(score) AS accuracy, avg(extra_usd + 0 * (score - single_score)) AS extra_usd,
     count(score - single_score) AS single_cases, count(score - vote_score) AS vote_cases,
@@ -70,9 +80,9 @@ FROM ({MULTIPLIERS}) GROUP BY protocol
 
 def summary(measured: Measured) -> pa.Table:
     """One row per protocol. The table's metadata holds `notes`: what a reader of its figures must know."""
-    cost, run = measured.pricing.cost, measured.database.execute
-    by_case = {row["protocol"]: row for row in run(BY_CASE).to_arrow_table().to_pylist()}
-    rows = run(BY_RUN, [cost.latency_budget_s]).to_arrow_table().to_pylist()
+    cost, database = measured.pricing.cost, measured.database
+    by_case = {row["protocol"]: row for row in query(database, BY_CASE).to_pylist()}
+    rows = query(database, BY_RUN, cost.latency_budget_s).to_pylist()
     single_tokens = next((row["output_tokens"] for row in rows if row["protocol"] == "single"), None)
     for row in rows:
         row |= by_case.get(row["protocol"], {"cases": 0})
@@ -81,16 +91,18 @@ def summary(measured: Measured) -> pa.Table:
         row |= _gains(row, cost)
         if row["protocol"] not in BASELINES and measured.prices:
             row |= _plans(row, single_tokens, measured)
+        row["unit"] = "usd" if measured.in_dollars else "tokens"
     notes = "\n".join([*_notes(rows, measured), *measured.notes])
-    return pa.Table.from_pylist(rows, SCHEMA.with_metadata({"notes": notes}))
+    return _unless_tokens(pa.Table.from_pylist(rows, SCHEMA.with_metadata({"notes": notes})), measured)
 
 
 def multipliers(measured: Measured) -> pa.Table:
     """One row per protocol and case with a known multiplier."""
-    return measured.database.execute(
+    known = (
         f"SELECT protocol, case_id, cost_usd, single_usd, multiplier FROM ({MULTIPLIERS}) "
         "WHERE multiplier IS NOT NULL AND protocol <> 'single' ORDER BY protocol, case_id"
-    ).to_arrow_table()
+    )
+    return _unless_tokens(query(measured.database, known), measured)
 
 
 def plan_against_actual(summary: pa.Table) -> pa.Table:
@@ -101,9 +113,17 @@ def plan_against_actual(summary: pa.Table) -> pa.Table:
         for row in summary.to_pylist()
         if row["planned_calls"] is not None
         for name in COMPARED
+        if row["unit"] == "usd" or name != "cost_usd"
     ]
     figures = dict.fromkeys(("planned", "predicted", "actual"), REAL)
     return pa.Table.from_pylist(rows, pa.schema({"protocol": TEXT, "quantity": TEXT} | figures))
+
+
+def _unless_tokens(table: pa.Table, measured: Measured) -> pa.Table:
+    for index, name in enumerate(table.column_names):
+        if "usd" in name and not measured.in_dollars:
+            table = table.set_column(index, name, pa.nulls(len(table), REAL))
+    return table
 
 
 def _gains(row: dict[str, Any], settings: CostSettings) -> dict[str, Any]:
@@ -123,38 +143,50 @@ def _gains(row: dict[str, Any], settings: CostSettings) -> dict[str, Any]:
 
 
 def _plans(row: dict[str, Any], single_tokens: float | None, measured: Measured) -> dict[str, Any]:
-    """The plan as configured, and the plan given the measured sizes and retry rate."""
+    """The plan as configured, the measured sizes, and the plan given those and the measured retry rate."""
     debate, cost = measured.pricing.debate, measured.pricing.cost
     order: Order = "simultaneous" if re.search("simul|concurrent|parallel", row["protocol"]) else "sequential"
     variant = variant_of(debate, order, cached=bool(row["cache_hit_rate"]))
     tariff = next(iter(measured.prices.values())).tariff
 
-    def figures(kind: str, sizes: Sizes, settings: CostSettings) -> dict[str, Any]:
+    def figures(kind: str, sizes: Sizes, settings: CostSettings, variant: Variant) -> dict[str, Any]:
         lengths = read_lengths(sizes, settings)
         (planned,) = plan(sizes, lengths, tariff, settings, (variant,), SIMULATED_CALLS).to_pylist()
         return {f"{kind}_{name}": planned[name] for name in COMPARED}
 
-    plans = figures("planned", debate, cost)
-    if row["has_judge"] and (row["prefix_tokens"] or 0) >= 1 and row["turns"] <= MAX_TURNS / 2:
-        turns = max(round(row["turns"]), 1)
-        rounds = min(max(round(row["rounds"] or debate.rounds), 1), turns)
-        debaters, rounds = (turns // rounds, rounds) if turns % rounds == 0 else (turns, 1)
-        sizes = Sizes(
-            debaters=debaters,
-            rounds=rounds,
-            prefix_tokens=row["prefix_tokens"],
-            turn_tokens=row["turn_tokens"] / row["turns"],
-            judge_output_tokens=row["judge_output_tokens"] or 0,
-            single_output_tokens=debate.single_output_tokens if single_tokens is None else single_tokens,
-            judge_prefix_tokens=max(row["judge_prefix_tokens"] or 0, 0),
-        )
+    plans = figures("planned", debate, cost, variant)
+    if sizes := _sizes(row, debate, single_tokens):
         rates = {"lengths": None, "abandon_rate": 0, "retry_rate": min(row["calls"] / row["accepted"] - 1, 1)}
-        plans |= figures("predicted", sizes, CostSettings(**asdict(cost) | rates))  # type: ignore[call-overload]
+        if row["judge_input"] < row["prefix"]:
+            variant = replace(variant, judge_sees_document=False)
+        plans |= vars(sizes) | figures("predicted", sizes, CostSettings(**vars(cost) | rates), variant)
     return plans
+
+
+def _sizes(row: dict[str, Any], debate: Sizes, single_tokens: float | None) -> Sizes | None:
+    """Of the mean finished debate, if there is one that the planner can describe."""
+    if row["judge_input"] is None or (row["prefix"] or 0) < 1 or row["turns"] > MAX_TURNS / 2:
+        return None
+    turns = max(round(row["turns"]), 1)
+    rounds = min(max(round(row["mean_rounds"] or debate.rounds), 1), turns)
+    debaters, rounds = (turns // rounds, rounds) if turns % rounds == 0 else (turns, 1)
+    return Sizes(
+        debaters=debaters,
+        rounds=rounds,
+        prefix_tokens=row["prefix"],
+        turn_tokens=row["transcript"] / row["turns"],
+        judge_output_tokens=row["verdict"] or 0,
+        single_output_tokens=min(single_tokens or debate.single_output_tokens, MAX_TOKENS),
+        judge_prefix_tokens=max(row["judge_input"] - row["transcript"], 0),
+    )
 
 
 def _notes(rows: list[dict[str, Any]], measured: Measured) -> list[str]:
     notes = [f"Priced at {price}." for price in dict.fromkeys(map(str, measured.prices.values()))]
+    if not measured.in_dollars:
+        notes = [
+            f"No price is known for {next(iter(measured.prices))}, so multipliers count tokens. {REMEDY}"
+        ]
     if any(row["simulated"] for row in rows):
         notes.append("SIMULATED: a scripted engine gave these replies.")
     if unknown := sum(row["unknown_calls"] for row in rows):
