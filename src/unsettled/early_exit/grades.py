@@ -49,13 +49,14 @@ class Judges:
         return cls(supplied, settings.timeout_s, hashes)
 
 
+def shard_keys(judges: Judges, environments: Sequence[Environment]) -> dict[Part, str]:
+    return {part: digest(judges.hashes, batches) for part, batches in _parts(environments).items()}
+
+
 def grade(cluster: Cluster, judges: Judges, environments: Sequence[Environment]) -> dict[Part, str]:
     """The key of each part's shard of `grades`, which is written if it is not there."""
     store = cluster.store
-    parts: dict[Part, list[Batch]] = defaultdict(list)
-    for batch in (batch for environment in environments for batch in environment.batches):
-        parts[batch.place.benchmark, batch.place.split].append(batch)
-    keys = {part: digest(judges.hashes, batches) for part, batches in parts.items()}
+    parts, keys = _parts(environments), shard_keys(judges, environments)
     due = {part: _answers(store, parts[part]) for part, key in keys.items() if not store.has(GRADES, key)}
     given = {
         (benchmark, *answer): judges.supplied.get((benchmark.lower(), answer[0], answer[2]))
@@ -83,6 +84,13 @@ def grade(cluster: Cluster, judges: Judges, environments: Sequence[Environment])
             )
         store.write(GRADES, keys[benchmark, split], GRADES.from_rows(rows))
     return keys
+
+
+def _parts(environments: Sequence[Environment]) -> dict[Part, list[Batch]]:
+    parts: dict[Part, list[Batch]] = defaultdict(list)
+    for batch in (batch for environment in environments for batch in environment.batches):
+        parts[batch.place.benchmark, batch.place.split].append(batch)
+    return parts
 
 
 def _answers(store: Store, batches: Sequence[Batch]) -> list[Answer]:
