@@ -5,7 +5,7 @@ import random
 import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, Protocol
@@ -108,9 +108,8 @@ class Caller:
         invalid = None
         for number in range(1, self.retry.attempts + 1):
             try:
-                async with call.attempt(request), asyncio.timeout(self.retry.timeout_s):
-                    call.seen = await self.engine.generate(request)
-                    value = _validate(call.seen, parse)
+                async with call.attempt(request):
+                    value = _validate(await call.whole(request), parse)
                 return Reply(call.seen, value, tuple(call.attempts))
             except EngineError as error:
                 if error.outcome == "invalid":
@@ -125,11 +124,9 @@ class Caller:
     async def stream(self, request: Request, tag: Tag) -> AsyncGenerator[Completion, None]:
         """One attempt, in pieces; EngineError if it fails. Use `contextlib.aclosing` to leave it early."""
         call = _Call(self, tag)
-        async with call.attempt(request), aclosing(self.engine.stream(request)) as pieces:
-            while call.seen.finish_reason is None:
-                async with asyncio.timeout(self.retry.timeout_s):
-                    call.seen = await anext(pieces)
-                yield call.seen
+        async with call.attempt(request), aclosing(call.pieces(request)) as pieces:
+            async for piece in pieces:
+                yield piece
 
     async def write(self, table: Table, key: str, rows: pa.Table, **labels: Any) -> Shard:
         """`Store.write`, after the ledger: no stored result lacks the calls that paid for it."""
@@ -144,13 +141,12 @@ async def open_caller(
     """Load the models in this process, without Ray."""
     engines: list[Engine] = []
     ledger = Ledger(store)
-    try:
-        engines.extend(settings.load(model) for model in dict.fromkeys(models))
+    async with AsyncExitStack() as exits:
+        exits.push_async_callback(ledger.flush)
+        for model in dict.fromkeys(models):
+            engines.append(settings.load(model))
+            exits.push_async_callback(engines[-1].close)
         yield Caller(tuple(engines), ledger, settings.retry)
-    finally:
-        await ledger.flush()
-        for engine in engines:
-            await engine.close()
 
 
 def _validate(completion: Completion, parse: Callable[[Completion], Any] | None) -> Any:
@@ -165,6 +161,22 @@ class _Call:
         self.caller, self.tag, self.id = caller, tag, uuid.uuid4().hex
         self.attempts: list[Attempt] = []
         self.seen = Completion()  # the latest that the engine gave in the current attempt
+
+    async def whole(self, request: Request) -> Completion:
+        """A trajectory may take an hour, so on an engine that counts its tokens only silence is timed."""
+        if self.caller.capabilities.token_ids:
+            self.seen = Completion.join([piece async for piece in self.pieces(request)])
+        else:
+            async with asyncio.timeout(self.caller.retry.timeout_s):
+                self.seen = await self.caller.engine.generate(request)
+        return self.seen
+
+    async def pieces(self, request: Request) -> AsyncGenerator[Completion, None]:
+        async with aclosing(self.caller.engine.stream(request)) as pieces:
+            while self.seen.finish_reason is None:
+                async with asyncio.timeout(self.caller.retry.timeout_s):
+                    self.seen = await anext(pieces)
+                yield self.seen
 
     @asynccontextmanager
     async def attempt(self, request: Request) -> AsyncIterator[None]:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import httpx2
 import msgspec
@@ -15,19 +15,20 @@ from unsettled.engines.settings import EndpointSettings, ModelProfile
 from unsettled.errors import InputError
 
 Shape = TypeVar("Shape")
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 CONNECT_WITHIN_S = 30
 _TOO_LONG = re.compile(r"context.(length|window|size)|too long|maximum model length|max_model_len", re.I)
 
 
 class PromptDetails(msgspec.Struct):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    created_cache_tokens: int | None = None  # vLLM's name for the above
+    cached_tokens: Count | None = None
+    cache_write_tokens: Count | None = None
+    created_cache_tokens: Count | None = None  # vLLM's name for the above
 
 
 class ReportedUsage(msgspec.Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
+    prompt_tokens: Count | None = None
+    completion_tokens: Count | None = None
     prompt_tokens_details: PromptDetails | None = None
 
     def usage(self) -> Usage:
@@ -104,7 +105,13 @@ class Client:
             raise self._refusal(error) from None
         except (openai.APITimeoutError, httpx2.TimeoutException):
             raise EngineError(f"{self.url} took no connection in time", True, "timeout") from None
-        except (openai.APIError, httpx2.HTTPError, ValueError, msgspec.ValidationError) as error:
+        except (
+            openai.APIError,
+            httpx2.HTTPError,
+            ValueError,
+            RecursionError,
+            msgspec.ValidationError,
+        ) as error:
             raise EngineError(self._safe(f"no usable reply from {self.url}: {error}"), True) from None
 
     def _refusal(self, error: openai.APIStatusError) -> Exception:
@@ -125,4 +132,9 @@ class Client:
         return EngineError(message, status >= 500 or status in (408, 409), outcome, wait_s)
 
     def _safe(self, message: str) -> str:
-        return (message.replace(self._key, "***") if self._key else message)[:500]
+        return storable(message.replace(self._key, "***") if self._key else message)[:500]
+
+
+def storable(text: str | None) -> str:
+    """JSON can spell half of a surrogate pair, which Parquet cannot hold."""
+    return (text or "").encode(errors="replace").decode()

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from unsettled.engines.client import Client, ReportedUsage
+from unsettled.engines.client import Client, ReportedUsage, storable
 from unsettled.engines.interface import Completion, Engine, EngineError, FinishReason, Request, Usage
 from unsettled.engines.settings import EndpointSettings, ModelProfile
 from unsettled.engines.stops import Stopper
@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 PATH = "/chat/completions"
 MOST_STOPS = 4  # that OpenAI takes; any others are applied here alone
+FINISHED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls")  # as servers spell it
+CUT_OFF = ("length", "max_tokens", "model_length", "content_filter")
 
 
 class Said(msgspec.Struct):
@@ -48,8 +50,8 @@ class ChatEndpoint(Engine):
             whole = await super().generate(request)
         else:
             chunk = await self.client.post(PATH, self._body(request), Chunk)
-            if not chunk.choices:
-                raise EngineError(f"the reply from {self.client.url} holds no choice", retryable=True)
+            if not chunk.choices or chunk.choices[0].message is None:
+                raise EngineError(f"the reply from {self.client.url} holds no message", retryable=True)
             whole = self._piece(chunk, Stopper(request), request)
             whole = replace(whole, finish_reason=whole.finish_reason or "stop")
         return self._without_reasoning(whole, request)
@@ -94,12 +96,14 @@ class ChatEndpoint(Engine):
     def _piece(self, chunk: Chunk, stopper: Stopper, request: Request) -> Completion:
         choice = chunk.choices[0] if chunk.choices else Choice()
         said = choice.message or choice.delta or Said()
-        stopper.add(said.content or "")
+        if choice.finish_reason not in (None, "", *FINISHED, *CUT_OFF):
+            raise EngineError(f"{self.client.url} ended the reply early: {choice.finish_reason!a:.40}", True)
+        stopper.add(storable(said.content))
         finish_reason: FinishReason | None = None
         if stopper.stopped or isinstance(choice.stop_reason, str):
             finish_reason = "stop_string"
         elif choice.finish_reason:
-            finish_reason = "stop" if choice.finish_reason == "stop" else "length"  # or cut off by a filter
+            finish_reason = "stop" if choice.finish_reason in FINISHED else "length"
         usage = chunk.usage.usage() if chunk.usage else Usage()
         if (usage.output_tokens or 0) > request.max_tokens and not self._warned:
             self._warned = True
@@ -109,7 +113,7 @@ class ChatEndpoint(Engine):
             )
         return Completion(
             stopper.take(last=bool(choice.message or finish_reason)),
-            reasoning=said.reasoning or said.reasoning_content or "",
+            reasoning=storable(said.reasoning or said.reasoning_content),
             finish_reason=finish_reason,
             usage=usage,
         )

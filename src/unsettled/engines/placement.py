@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
 
 from unsettled.engines.settings import EndpointSettings, EngineSettings, ModelProfile
 from unsettled.errors import InputError
 
-MOST_AUTOSCALED_NODES = 64  # of a kind whose number the autoscaler does not limit
+LAUNCHER_FILE = "~/ray_bootstrap_config.yaml"
 
 
 @dataclass(frozen=True)
@@ -39,12 +42,15 @@ def place(
 
 
 def autoscalable_nodes() -> list[dict[str, float]]:
-    """The cluster at its largest, as its autoscaler reported it. Empty without an autoscaler."""
-    from ray._private.state import state
+    """The cluster at its largest, from the file that `ray up` leaves on the head, where jobs run.
 
-    config = state.get_cluster_config()
+    Ray's `get_cluster_config` would be the place to ask, but its own autoscaler never reports there.
+    """
+    path = Path(LAUNCHER_FILE).expanduser()
+    config = yaml.safe_load(path.read_text(encoding="utf-8")) if path.exists() else {}
+    most = config.get("max_workers", 0)
     return [
-        dict(group.resources)
-        for group in (config.node_group_configs if config else ())
-        for _ in range(group.max_count if 0 <= group.max_count < 2**16 else MOST_AUTOSCALED_NODES)
+        kind["resources"]  # the launcher fills these in from the instance type
+        for kind in config.get("available_node_types", {}).values()
+        for _ in range(min(kind.get("max_workers", most), most))
     ]

@@ -1,32 +1,31 @@
-"""Ray actors that hold the models and run a study's coroutines beside them."""
+"""A pool of actors: each item goes to one with room, and a lost actor is replaced."""
 
-import asyncio
 import logging
 import os
+import sys
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
-from itertools import accumulate, chain
+from itertools import chain, count
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from unsettled.cluster import Cluster, user_errors
 from unsettled.engines.caller import Caller
-from unsettled.engines.interface import Engine, EngineDied
-from unsettled.engines.ledger import Ledger
-from unsettled.engines.placement import autoscalable_nodes, place
+from unsettled.engines.host import Host
+from unsettled.engines.interface import EngineDied
+from unsettled.engines.placement import Placement, autoscalable_nodes, place
 from unsettled.engines.settings import EngineSettings, ModelProfile
 from unsettled.errors import InputError
-from unsettled.store.store import Store
 
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MOST_LOSSES = 3  # of one item's actor, or of one replica while it loads
-MOST_THREADS = 16
 CLOSE_WITHIN_S = 30
-REPORT_WAIT_S = 60
+LOOK_EVERY_S = 2
+REPORT_EVERY = 30  # looks
 
 _pools: WeakKeyDictionary[Cluster, "Pool"] = WeakKeyDictionary()
 
@@ -43,14 +42,16 @@ def run_jobs(
     Items are drawn only as actors have room. A job whose actor is lost runs again, so it should first look
     for its shard. The actors stay until `cluster` ends or is asked for other models.
     """
+    most = len(items) if isinstance(items, Sized) else sys.maxsize
     items = iter(items)
     for first in items:  # with nothing to do, neither Ray nor a model starts
         cluster.start()
         pool, wanted = _pools.get(cluster), (settings, tuple(dict.fromkeys(models)))
         if pool is None or (pool.settings, pool.models) != wanted:
             release(cluster)
-            pool = _pools[cluster] = Pool(*wanted, cluster.store)
+            pool = _pools[cluster] = Pool(*wanted, cluster)
             cluster._exits.callback(release, cluster)
+        pool.grow(most)
         yield from pool.run(job, chain([first], items))
 
 
@@ -58,52 +59,6 @@ def release(cluster: Cluster) -> None:
     """Unload the cluster's models and give back their GPUs."""
     if pool := _pools.pop(cluster, None):
         pool.close()
-
-
-class Host:
-    """The actor. Its jobs share one event loop, so that its engines can batch their calls."""
-
-    def __init__(self, environment: dict[str, str]) -> None:
-        import ray
-
-        # Ray limits an actor that reserves no CPU to one thread.
-        here = ray.get_runtime_context().get_node_id()
-        (cpus,) = (node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
-        os.environ.update(environment, OMP_NUM_THREADS=str(max(1, min(int(cpus), MOST_THREADS))))
-        self.engines: list[Engine] = []
-        self.jobs: set[asyncio.Task[Any]] = set()
-
-    async def load(
-        self, settings: EngineSettings, models: Sequence[ModelProfile], gpus: Sequence[int], store: Store
-    ) -> None:
-        store.create()
-        for model, count, end in zip(models, gpus, accumulate(gpus), strict=True):
-            self.engines.append(settings.load(model, tuple(range(end - count, end))))
-        self.caller = Caller(tuple(self.engines), Ledger(store), settings.retry)
-
-    async def run(self, job: Callable[[Caller, Any], Awaitable[Any]], item: Any) -> Any:
-        task = asyncio.ensure_future(job(self.caller, item))
-        self.jobs.add(task)
-        try:
-            return await task
-        except Exception as error:
-            if any(engine.dead for engine in self.engines):
-                raise EngineDied(repr(error)) from error
-            raise
-        finally:
-            self.jobs.discard(task)
-            await self.caller.ledger.flush()
-
-    async def cancel(self) -> None:
-        """End the running jobs, and store what their calls had cost."""
-        for task in self.jobs:
-            task.cancel()
-        await asyncio.gather(*self.jobs, return_exceptions=True)
-        await self.caller.ledger.flush()
-
-    async def close(self) -> None:
-        for engine in self.engines:
-            await engine.close()
 
 
 @dataclass(eq=False)
@@ -115,15 +70,18 @@ class Replica:
 
 
 class Pool:
-    def __init__(self, settings: EngineSettings, models: tuple[ModelProfile, ...], store: Store) -> None:
-        import ray
-
-        self.settings, self.models, self.store = settings, models, store
+    def __init__(self, settings: EngineSettings, models: tuple[ModelProfile, ...], cluster: Cluster) -> None:
+        self.settings, self.models, self.store = settings, models, cluster.store
+        self.joined = cluster.settings.address is not None
         self.names = " and ".join(model.id for model in models)
-        alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        self.placement = place(settings, models, alive, autoscalable_nodes())
+        self.placement = self._place()
         log.info("Loading %s on the %s engine", self.names, settings.name)
-        self.replicas = [self._spawn(index) for index in range(self.placement.replicas)]
+        self.replicas: list[Replica] = []
+
+    def grow(self, items: int) -> None:
+        """No more replicas than items, or an autoscaler would rent GPUs that get no work."""
+        wanted = range(len(self.replicas), min(items, self.placement.replicas))
+        self.replicas += [self._spawn(index) for index in wanted]
 
     def run(self, job: Callable[..., Awaitable[Result]], items: Iterator[Any]) -> Iterator[Result]:
         import ray
@@ -131,7 +89,7 @@ class Pool:
         fresh = ((item, 0) for item in items)
         again: deque[tuple[Any, int]] = deque()  # with the number of times that each was lost
         running: dict[Any, tuple[Replica, Any, int]] = {}
-        shared_job, exhausted = ray.put(job), False
+        shared_job, exhausted, waits = ray.put(job), False, count(1)
         try:
             while True:
                 while replica := self._idlest():
@@ -143,9 +101,12 @@ class Pool:
                 if exhausted and not running and not again:
                     return
                 loading = {replica.loading: replica for replica in self.replicas if replica.loading}
-                done, _ = ray.wait([*loading, *running], timeout=REPORT_WAIT_S)
+                done, _ = ray.wait([*loading, *running], timeout=LOOK_EVERY_S)
                 if not done:
-                    self._check_room(idle=not running)
+                    if not running:
+                        self._place()  # raises once the only nodes that could hold the models are gone
+                        if next(waits) % REPORT_EVERY == 0:
+                            log.info("Still waiting for %s to load, or for a node with room", self.names)
                 elif done[0] in loading:
                     self._loaded(loading[done[0]])
                 else:
@@ -161,15 +122,15 @@ class Pool:
                         yield result
         finally:
             busy = {replica for replica, *_ in running.values()}
-            _settle([replica.actor.cancel.remote() for replica in busy])
+            _settle("cancel", busy)
             for replica in busy:
                 replica.jobs = 0
 
     def close(self) -> None:
         import ray
 
+        _settle("close", [replica for replica in self.replicas if not replica.loading])
         if ray.is_initialized():
-            _settle([replica.actor.close.remote() for replica in self.replicas if not replica.loading])
             for replica in self.replicas:
                 ray.kill(replica.actor)
 
@@ -221,14 +182,11 @@ class Pool:
             index = self.replicas.index(replica)
             self.replicas[index] = self._spawn(index, losses if replica.loading else 0)
 
-    def _check_room(self, idle: bool) -> None:
-        """Refuse to wait for ever once the only nodes that could hold the models are gone."""
+    def _place(self) -> Placement:
         import ray
 
-        if idle:
-            alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-            place(self.settings, self.models, alive, autoscalable_nodes())
-            log.info("Still waiting for %s to load, or for a node with room for it", self.names)
+        alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        return place(self.settings, self.models, alive, autoscalable_nodes() if self.joined else ())
 
 
 def _lost() -> tuple[type[Exception], ...]:
@@ -237,8 +195,9 @@ def _lost() -> tuple[type[Exception], ...]:
     return EngineDied, exceptions.RayActorError, exceptions.OutOfMemoryError, exceptions.ObjectLostError
 
 
-def _settle(calls: list[Any]) -> None:
+def _settle(method: str, replicas: Iterable[Replica]) -> None:
     import ray
 
-    if calls:
+    if ray.is_initialized():  # else the calls would start a new Ray
+        calls = [getattr(replica.actor, method).remote() for replica in replicas]
         ray.wait(calls, num_returns=len(calls), timeout=CLOSE_WITHIN_S)

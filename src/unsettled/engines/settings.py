@@ -60,7 +60,7 @@ class RetrySettings:
     attempts: Annotated[int, Field(ge=1, le=100)]  # per call, the first included
     backoff_s: NonNegativeFloat  # the first wait, which doubles
     max_backoff_s: NonNegativeFloat
-    timeout_s: PositiveFloat | None  # per attempt
+    timeout_s: PositiveFloat | None  # for a chat endpoint's reply; on other engines, for the next token
 
 
 @section

@@ -1,16 +1,17 @@
 """vLLM, in this process or as a server. Either way it is sent token ids, so the template is applied once."""
 
 import math
+import operator
 import os
 import uuid
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import Any
+from typing import Annotated, Any
 from unittest.mock import patch
 
 import msgspec
 
-from unsettled.engines.client import Client, ReportedUsage
+from unsettled.engines.client import Client, Count, ReportedUsage
 from unsettled.engines.decoding import TOP_K, Step, Token, TokenEngine, entropy
 from unsettled.engines.interface import EngineDied, EngineError, Request, Usage
 from unsettled.engines.settings import EndpointSettings, ModelProfile, VllmSettings
@@ -22,6 +23,7 @@ class VllmEngine(TokenEngine):
     def __init__(self, settings: VllmSettings, model: ModelProfile, gpus: tuple[int, ...] | None) -> None:
         super().__init__(settings, model)
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+        os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")  # stdout is for results
         os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")  # a replica never spans nodes
         from vllm.engine.arg_utils import AsyncEngineArgs
         from vllm.v1.engine.async_llm import AsyncLLM
@@ -35,6 +37,7 @@ class VllmEngine(TokenEngine):
 
     async def decode(self, prompt: list[int], request: Request) -> AsyncGenerator[Step, None]:
         from vllm import SamplingParams
+        from vllm.exceptions import VLLMClientError
         from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
         from vllm.v1.engine.exceptions import EngineDeadError
 
@@ -54,7 +57,7 @@ class VllmEngine(TokenEngine):
                 async for output in outputs:
                     (new,) = output.outputs
                     generated += len(new.token_ids)
-                    written = getattr(output, "num_cache_creation_tokens", None)
+                    written = output.num_cache_creation_tokens
                     usage = Usage(len(prompt), output.num_cached_tokens, written, generated)
                     tops = [{token: p.logprob for token, p in top.items()} for top in new.logprobs or ()]
                     yield _step(self.tokenizer, request, new, tops, usage)
@@ -64,9 +67,8 @@ class VllmEngine(TokenEngine):
         except (EngineError, InputError):
             raise
         except Exception as error:
-            raise EngineError(
-                f"{type(error).__name__}: {error}", not isinstance(error, ValueError)
-            ) from error
+            refused = isinstance(error, ValueError | VLLMClientError)
+            raise EngineError(f"vLLM failed: {error.__cause__ or error!r}", not refused) from error
 
     async def close(self) -> None:
         self.llm.shutdown()
@@ -77,6 +79,7 @@ def engine_arguments(settings: VllmSettings, model: ModelProfile) -> dict[str, A
         "model": model.id,
         "revision": model.revision,
         "tokenizer": model.tokenizer,
+        "tokenizer_revision": "main" if model.tokenizer else model.revision,
         "dtype": settings.dtype,
         "max_model_len": model.context_tokens,
         "block_size": settings.block_size,
@@ -98,11 +101,11 @@ def engine_arguments(settings: VllmSettings, model: ModelProfile) -> dict[str, A
 
 
 class Logprobs(msgspec.Struct):
-    top_logprobs: list[dict[str, float]]
+    top_logprobs: list[dict[Annotated[str, msgspec.Meta(pattern=r"^token_id:\d{1,9}$")], float]]
 
 
 class Choice(msgspec.Struct):
-    token_ids: list[int] | None = None
+    token_ids: list[Count] | None = None
     logprobs: Logprobs | None = None
     finish_reason: str | None = None
     stop_reason: str | int | None = None
@@ -133,6 +136,10 @@ class VllmEndpoint(TokenEngine):
                     if new.token_ids is None:
                         raise InputError(f"{self.client.url} returns no token ids. Use engine.server=openai.")
                     generated += len(new.token_ids)
+                    if generated > request.max_tokens:
+                        raise InputError(
+                            f"{self.client.url} did not enforce the budget of {request.max_tokens:,} tokens"
+                        )
                     named = new.logprobs.top_logprobs if new.logprobs else ()
                     tops = [
                         {int(name.removeprefix("token_id:")): p for name, p in top.items()} for top in named
@@ -142,7 +149,7 @@ class VllmEndpoint(TokenEngine):
                     )
                     if step.finish_reason:
                         last = step  # held back for the usage that follows it
-                    else:
+                    elif step.tokens:  # an empty one must not hold off the time limit
                         yield step
                 if last and chunk.usage:
                     last = Step(last.tokens, chunk.usage.usage(), last.finish_reason)
@@ -155,6 +162,9 @@ class VllmEndpoint(TokenEngine):
 
 def _sampling(request: Request) -> dict[str, Any]:
     """Spelled out in full, or a server fills the gaps from the model's own generation config."""
+    scored = request.logprobs or request.watch is not None
+    if scored and request.schema is not None:
+        raise InputError("vLLM applies a schema before it takes log-probabilities, so they would not be raw")
     neutral = {
         "top_k": 0,
         "min_p": 0.0,
@@ -171,7 +181,7 @@ def _sampling(request: Request) -> dict[str, Any]:
         "skip_special_tokens": False,
         "spaces_between_special_tokens": False,
         # vLLM gives the top tokens or named ones, never both, so a watched token is sought among the top.
-        "logprobs": TOP_K if request.logprobs or request.watch is not None else None,
+        "logprobs": TOP_K if scored else None,
     }
 
 
@@ -179,8 +189,10 @@ def _step(
     tokenizer: ChatTokenizer, request: Request, new: Any, tops: Sequence[dict[int, float]], usage: Usage
 ) -> Step:
     if new.finish_reason not in (None, "stop", "length"):
-        raise EngineError(f"vLLM ended the request early: {new.finish_reason}", retryable=True)
+        raise EngineError(f"vLLM ended the request early: {new.finish_reason!a:.40}", retryable=True)
     if request.logprobs or request.watch is not None:
+        if len(tops) != len(new.token_ids) or not all(map(operator.contains, tops, new.token_ids)):
+            raise EngineError("vLLM left out the log-probabilities of a token", retryable=True)
         tokens = [_scored(token, top, request.watch) for token, top in zip(new.token_ids, tops, strict=True)]
     else:
         tokens = [Token(token) for token in new.token_ids]
@@ -192,7 +204,8 @@ def _step(
 
 def _scored(token: int, logprobs: dict[int, float], watch: int | None) -> Token:
     top = sorted(logprobs.values(), reverse=True)[:TOP_K]
-    if top[0] > 1e-3 or top[-1] <= -9999:  # logits, or tokens that top-p has removed
+    # Logits, or tokens that top-p has removed. Written so that NaN is refused too.
+    if not (top[0] < 1e-3 and top[-1] > -9999 and sum(map(math.exp, top)) < 1.05):
         raise InputError("vLLM's log-probabilities are not raw. Start it with --logprobs-mode raw_logprobs.")
     watched = -math.inf if watch is None else logprobs.get(watch, -math.inf)
     return Token(token, logprobs[token], top[0], entropy(top), watched)

@@ -10,7 +10,7 @@ Slots = NDArray[np.int64]
 
 
 class PrefixCache:
-    """A slot is pinned while a request uses it. After that it stays until its room is needed, oldest first."""
+    """A slot is pinned while a request uses it. It then stays until its room is needed, oldest first."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
@@ -49,7 +49,7 @@ class PrefixCache:
         return slots
 
     def release(self, path: Slots) -> None:
-        """`path` runs from the root. Its deepest slots count as oldest, so no parent goes before its child."""
+        """`path` runs from the root. Its deepest slots count as oldest, so children go before parents."""
         self.users[path] -= 1
         self.pinned -= self.unpinned(path)
         self.clock += len(path)

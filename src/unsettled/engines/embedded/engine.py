@@ -44,7 +44,7 @@ class TransformersEngine(TokenEngine):
             raise EngineError(f"a token id lies outside the vocabulary of {self.model.id}")
         generation = Generation(request, list(prompt), self._grammar(request), len(prompt))
         steps = self._readers[generation] = asyncio.Queue()
-        self.scheduler.waiting.append(generation)
+        self.scheduler.add(generation)
         if self._stepping is None or self._stepping.done():
             self._stepping = asyncio.create_task(self._keep_stepping())
         try:
@@ -69,7 +69,7 @@ class TransformersEngine(TokenEngine):
 
     async def _keep_stepping(self) -> None:
         scheduler, loop = self.scheduler, asyncio.get_running_loop()
-        while scheduler.waiting or scheduler.running:
+        while scheduler.busy:
             # Let readers apply their stops and send their next requests, which then join this step.
             for _ in range(TURNS_BETWEEN_STEPS):
                 await asyncio.sleep(0)

@@ -18,6 +18,7 @@ from unsettled.errors import InputError
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "gpt_oss")
 CPU_CACHE_GB = 2
 GPU_CACHE_SHARE = 0.6  # of the memory that the weights leave
+PROBE_SLOTS = 1024  # of the cache, which long requests leave free
 
 
 class Network:
@@ -34,7 +35,8 @@ class Network:
         head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         layers, heads = config.num_hidden_layers, config.num_key_value_heads
         slot_bytes = layers * 2 * heads * head_size * self.dtype.itemsize
-        self.capacity = max(int(_cache_bytes(settings, self.device) // slot_bytes), model.context_tokens)
+        slots = int(_cache_bytes(settings, self.device) // slot_bytes)
+        self.capacity = max(slots, model.context_tokens + PROBE_SLOTS)
         # On a CPU, a slot takes memory only once it is written.
         self.memory = torch.empty(
             (layers, 2, heads, self.capacity + 1, head_size), dtype=self.dtype, device=self.device
@@ -93,8 +95,8 @@ def _load(model: ModelProfile, dtype: torch.dtype) -> Any:
         rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type")
         if config.model_type not in ARCHITECTURES or rope in ("dynamic", "longrope"):
             raise InputError(
-                f"engine=transformers runs {', '.join(ARCHITECTURES)} models whose positions do not depend on "
-                f"the length; {model.id} is {config.model_type} with rope_type {rope}. Use engine=vllm."
+                f"engine=transformers runs {', '.join(ARCHITECTURES)} models whose positions do not depend "
+                f"on the length; {model.id} is {config.model_type} with rope_type {rope}. Use engine=vllm."
             )
         if config.max_position_embeddings < model.context_tokens:
             raise InputError(

@@ -8,13 +8,14 @@ import numpy as np
 
 from unsettled.engines.decoding import Step, Token
 from unsettled.engines.embedded.cache import ROOT, PrefixCache, Slots
-from unsettled.engines.embedded.network import Network
+from unsettled.engines.embedded.network import PROBE_SLOTS, Network
 from unsettled.engines.embedded.packing import Span
 from unsettled.engines.embedded.sampling import sample
 from unsettled.engines.interface import FinishReason, Request, Usage
 
 STEP_TOKENS = 512
 MOST_RUNNING = 256
+SHORT_TOKENS = 128  # a request for no more, such as a probe, does not queue behind longer ones
 
 
 @dataclass(eq=False)
@@ -43,13 +44,21 @@ class Generation:
 
 
 class Scheduler:
-    """Only `waiting` and a generation's `abandoned` may be touched while a step runs."""
+    """Only `add` and a generation's `abandoned` may be used while a step runs."""
 
     def __init__(self, network: Network, end_tokens: set[int]) -> None:
         self.network, self.end_tokens = network, end_tokens
         self.cache = PrefixCache(network.capacity)
-        self.waiting: deque[Generation] = deque()
+        self.short: deque[Generation] = deque()
+        self.long: deque[Generation] = deque()
         self.running: list[Generation] = []
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.short or self.long or self.running)
+
+    def add(self, generation: Generation) -> None:
+        (self.short if generation.request.max_tokens <= SHORT_TOKENS else self.long).append(generation)
 
     def step(self) -> list[tuple[Generation, Step]]:
         for generation in self.running:
@@ -71,6 +80,8 @@ class Scheduler:
         if not spans:
             return []
         logits = self.network.logits(tokens, spans, np.concatenate(writes), rows)
+        if logits[:, 0].isnan().any():
+            raise FloatingPointError("the model's output is not a number. Try engine.dtype=float32.")
         if due:
             allowed = [g.grammar and g.grammar.compute_logit_bias() for g in due]
             chosen = sample(logits, [g.request for g in due], [g.output_tokens for g in due], allowed)
@@ -86,17 +97,18 @@ class Scheduler:
 
     def _admit(self) -> bool:
         """Start the next request if the cache has room for all that it and the running ones may yet write."""
-        while self.waiting and self.waiting[0].abandoned:
-            self.waiting.popleft()
-        if not self.waiting or len(self.running) >= MOST_RUNNING:
+        while (waiting := self.short or self.long) and waiting[0].abandoned:
+            waiting.popleft()
+        if not waiting or len(self.running) >= MOST_RUNNING:
             return False
-        generation = self.waiting[0]
+        generation = waiting[0]
         known = self.cache.match(ROOT, generation.tokens[:-1])
         needed = self.cache.unpinned(known) + generation.slots_to_come - len(known)
-        if self.cache.pinned + sum(g.slots_to_come for g in self.running) + needed > self.cache.capacity:
+        room = self.cache.capacity - (PROBE_SLOTS if waiting is self.long else 0)
+        if self.cache.pinned + sum(g.slots_to_come for g in self.running) + needed > room:
             return False
         generation.path, generation.cached_tokens = self.cache.pin(known), len(known)
-        self.running.append(self.waiting.popleft())
+        self.running.append(waiting.popleft())
         self._fast_forward(generation)
         return True
 
