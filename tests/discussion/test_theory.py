@@ -88,7 +88,7 @@ def test_nothing_recovers_without_net_correction():
 @pytest.mark.parametrize(("options", "recovered"), [(2, 0), (5, 40)])
 def test_scattered_errors_recover_where_one_wrong_answer_does_not(options, recovered):
     rng = np.random.default_rng(0)
-    share = finite.simulated_accuracy(rates(0.7), 400, 3, 60, [40], options=options, teams=40, rng=rng)
+    share = finite.simulated_accuracy(rates(0.7), agents.start(40, (1, 40, 400), options, rng), 3, 60, rng)
     assert share.item() * 40 == recovered
 
 
@@ -114,7 +114,29 @@ def test_finite_chain():
 @pytest.mark.parametrize(("size", "peers"), [(2, 1), (4, 3), (6, 2)])
 def test_the_chain_agrees_with_simulated_teams(size, peers):
     rng = np.random.default_rng(0)
-    simulated = finite.simulated_accuracy(
-        rates(0.4), size, peers, 4, range(size + 1), options=2, teams=8000, rng=rng
-    )
-    assert finite.exact_accuracy(rates(0.4), size, peers, 4) == approx(simulated, abs=0.02)
+    initial = np.array([agents.start(k, (8000, size), 2, rng) for k in range(size + 1)])
+    simulated = finite.simulated_accuracy(rates(0.4), initial, peers, 4, rng)
+    (exact,) = finite.exact_accuracy(rates(0.4), size, peers, 4)
+    assert simulated == approx(exact, abs=0.02)
+    assert finite.sampled_accuracy(rates(0.4), size, peers, 4, 8000, rng) == approx(exact, abs=0.02)
+
+
+def test_the_command(cli):
+    (row,) = cli("theory", "theory.c=0.3", "theory.peers=3", "--format", "json").json()
+    found = [row[name] for name in ("c_star", "c_jump", "p_star", "growth", "beliefs", "statements")]
+    assert found == approx([6 / 11, 0.5420, 0, 1.1833, 0.622477, 0.523426], abs=1e-4)
+    assert "no threshold" in cli("theory", "theory.peers=1").out
+    assert "no correct minority recovers" in cli("theory", "theory.r=0.4").out
+    for larger in ("theory.agents=40", "theory.options=4"):
+        low, high = cli(
+            "theory", larger, "theory.c=[0,1]", "theory.simulated_teams=200", "--format", "json"
+        ).json()
+        assert low["method"] == "simulated" and low["gain"] > 0.15 > high["gain"]
+
+
+@pytest.mark.parametrize(
+    "words", [["theory.c=1.5"], ["theory.peers=5"], ["theory.agents=1000", "theory.options=3"]]
+)
+def test_impossible_or_endless_requests_are_refused(cli, words):
+    refused = cli("theory", *words)
+    assert refused.code == 2 and "theory" in refused.err

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import unsettled
@@ -41,13 +43,19 @@ def diagnosis(results: dict[str, pa.Table]) -> Output:
         ranked = [row | {"benchmark": row["benchmark"] or "all"} for row in ranked]
         display.append(_table(ranked, ("benchmark", "settings"), ("spearman", "split_half")))
 
-    reasons = [reason for row in rows for reason in row["reasons"]]
-    shown = {*RATES, *OUTCOMES, *public_only}
-    lines = [f"Unknown: {r}." for r in dict.fromkeys(reasons) if shown & set(r.partition(":")[0].split(", "))]
+    lines = list(_unknowns(rows, {*RATES, *OUTCOMES, *public_only}))
     for row in rows:
         simulated = " (simulated)" if row["simulated"] else ""
         lines.append(f"{', '.join(row[n] for n in names)}{simulated}: {row['verdict']}. {row['explanation']}")
     return Output(results["estimates"], "\n".join(lines), tuple(display))
+
+
+def _unknowns(rows: list[dict[str, Any]], shown: set[str]) -> Iterator[str]:
+    for entry, settings in Counter(entry for row in rows for entry in row["reasons"]).items():
+        names, _, reason = entry.partition(": ")
+        if missing := [name for name in names.split(", ") if name in shown]:
+            where = "" if settings == len(rows) else f" in {settings} of {len(rows)} settings"
+            yield f"No {', '.join(missing)}{where}: {reason}."
 
 
 def _table(rows: list[dict[str, Any]], plain: Any, estimates: tuple[str, ...]) -> pa.Table:
@@ -58,7 +66,8 @@ def _table(rows: list[dict[str, Any]], plain: Any, estimates: tuple[str, ...]) -
         return None if row[name] is None else "{:z.2f} [{:z.2f}, {:z.2f}]".format(*ends)
 
     columns = {name: [row[name] for row in rows] for name in plain}
-    return pa.table(columns | {name: [interval(row, name) for row in rows] for name in estimates})
+    known = [name for name in estimates if any(row[name] is not None for row in rows)]
+    return pa.table(columns | {name: [interval(row, name) for row in rows] for name in known})
 
 
 def theory(config: Config, _: Namespace) -> Output:

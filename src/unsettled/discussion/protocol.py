@@ -101,7 +101,7 @@ class Discussion:
         }
 
     async def _ask(self, prompt: Prompt, field: str, arm: str, number: int, agent: int) -> Response:
-        """A reply whose `field` stays unreadable is an observation. No reply at all is CallFailed."""
+        """A reply whose `field` stays unreadable is an observation. A fault of the engine is CallFailed."""
         model, task_id = self.team.model_of(agent), self.task.task_id
         caller = self.caller.using(model)
         request = Request(
@@ -124,7 +124,7 @@ class Discussion:
         try:
             reply = await caller.call(request, tag, parse)
         except CallFailed as failure:
-            if failure.completion is None:
+            if failure.outcome != "invalid" or failure.completion is None:
                 raise
             fields = replies.fields_of(failure.completion.text, field)
             return Response(fields, failure.completion, len(failure.attempts))

@@ -20,9 +20,8 @@ from unsettled.store.identity import digest
 from unsettled.store.store import Store
 
 _CARRIED = ("task_id", "agent", "public", "said", "believed")  # what later rounds need of round 0
-_rooms: WeakKeyDictionary[Ledger, dict[int, asyncio.Semaphore]] = (
-    WeakKeyDictionary()
-)  # an actor has one ledger
+# All the batches in an actor share one limit on their teams. They know the actor by its ledger.
+_rooms: WeakKeyDictionary[Ledger, dict[int, asyncio.Semaphore]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)

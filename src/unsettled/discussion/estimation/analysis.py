@@ -27,8 +27,6 @@ def analyse(
         withholding[setting], halves[setting] = tally.withholding, tally.halves
     if not rows:
         raise InputError(f"{source} holds no discussion: every turn is of round 0")
-    if all(row["unparsed_statements"] >= row["statements"] for row in rows.values()):
-        raise InputError(f"{source} holds no statement. A turn's stated answer goes in `public`.")
 
     rows = dict(sorted(rows.items()))
     compared = [s for s, row in rows.items() if not row.get("excluded") and s.instruction not in FORCED]

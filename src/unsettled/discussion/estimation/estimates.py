@@ -1,6 +1,6 @@
 """One setting's estimates. What its turns cannot identify is left out, with the reason."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,15 +10,12 @@ from unsettled.discussion.arms import branch_of
 from unsettled.discussion.estimation import posteriors
 from unsettled.discussion.estimation.intervals import Estimate, paired_difference, wilson
 from unsettled.discussion.estimation.posteriors import MEANS, FlowPosterior
-from unsettled.discussion.estimation.tally import Design, Flow, Setting, Tally
+from unsettled.discussion.estimation.prediction import predicted_accuracy
+from unsettled.discussion.estimation.tally import Flow, Setting, Tally
 from unsettled.discussion.settings import EstimateSettings
-from unsettled.discussion.theory import finite
 from unsettled.discussion.theory.rates import Rates, critical_rate
 
-EXACT_UP_TO_AGENTS = 7  # beyond this, simulating the teams is quicker than the chain
-SIMULATED_TEAMS = 50  # for each posterior draw and starting point, at most
-
-NO_PROBES = "the log has no private answers, so withholding cannot be told from persuasion"
+NO_PROBES = "there are no private answers, so withholding cannot be told from persuasion"
 NO_ANSWER = "the log does not give the correct answer"
 NO_TAGS = "findings are not tagged with the answer that they support"
 
@@ -86,14 +83,16 @@ def estimate_setting(setting: Setting, tally: Tally, settings: EstimateSettings)
         found.add(c_star=Estimate.of(c_star), margin=Estimate.of(cs - c_star))
         found.row["p_above"] = float((cs > c_star).mean())
     drawn = Rates(*(rate[: settings.prediction_draws] for rate in (cs, as_, u + v, u / (u + v))))
-    _prediction(found, tally.designs, drawn, rng)
+    if isinstance(predicted := predicted_accuracy(tally.designs, drawn, rng), str):
+        found.lack(predicted, "predicted_accuracy")
+    else:
+        found.add(predicted_accuracy=predicted)
     return found
 
 
 def _totals(tasks: Mapping[tuple[int, int], int]) -> tuple[int, int]:
-    return sum(k * count for (k, _), count in tasks.items()), sum(
-        n * count for (_, n), count in tasks.items()
-    )
+    events, trials = (sum(pattern[i] * count for pattern, count in tasks.items()) for i in range(2))
+    return events, trials
 
 
 def _counts(tally: Tally) -> dict[str, Any]:
@@ -197,29 +196,3 @@ def _correction(
             part = FlowPosterior(flows, power)
             found.add(**{f"gamma_{kind}": part.gamma, f"rho_{kind}": part.rho})
     return flow
-
-
-def _prediction(found: Findings, designs: Counter[Design], rates: Rates, rng: np.random.Generator) -> None:
-    """The posterior predictive accuracy of these teams, each starting from its own round 0."""
-    starts: dict[tuple[int, int, int], Counter[int]] = defaultdict(Counter)
-    for (size, peers, rounds, correct), tasks in sorted(designs.items()):
-        if correct >= 0 and size > 1:
-            # A task on which replies went unparsed shows fewer peers than the protocol gave.
-            starts[size, min(max(peers, 1), size - 1), rounds][correct] += tasks
-    if not starts:
-        found.lack("no task has a round 0 with two agents or more", "predicted_accuracy")
-        return
-    expected = replicated = np.zeros(len(rates.c))
-    for shape, by_start in starts.items():
-        ks, counts = list(by_start), np.array(list(by_start.values()))
-        if shape[0] <= EXACT_UP_TO_AGENTS:
-            chances = finite.exact_accuracy(rates, *shape)[:, ks]
-        else:
-            teams = min(int(counts.max()), SIMULATED_TEAMS)
-            chances = finite.simulated_accuracy(rates, *shape, ks, options=2, teams=teams, rng=rng)
-        expected = expected + chances @ counts
-        replicated = replicated + rng.binomial(counts, chances).sum(1)
-    total = sum(by_start.total() for by_start in starts.values())
-    found.add(
-        predicted_accuracy=Estimate.of(replicated / total)._replace(value=float(expected.mean() / total))
-    )

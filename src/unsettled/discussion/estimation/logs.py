@@ -14,10 +14,10 @@ from pydantic import AfterValidator, Field
 from unsettled.discussion.answers import label
 from unsettled.discussion.arms import ROUND_ZERO, instruction_of
 from unsettled.discussion.cells import JsonCell
+from unsettled.discussion.settings import MAX_ROUNDS
 from unsettled.errors import InputError
 from unsettled.store.records import Row, read_records, read_rows
 
-MAX_ROUND = 10_000
 UNNAMED = "unnamed"
 
 
@@ -36,7 +36,7 @@ class TaskRow(Row):
 
 class TurnRow(TaskRow):
     agent: Key
-    round: Annotated[int, Field(ge=0, le=MAX_ROUND)]
+    round: Annotated[int, Field(ge=0, le=MAX_ROUNDS)]
     private: Answer = None
     public: Answer = None
     nb_public: Answers = None
@@ -52,7 +52,7 @@ class TurnRow(TaskRow):
 class DebateRow(TaskRow):
     """A whole debate with public answers only."""
 
-    answers_by_round: Annotated[list[list[Answer]], JsonCell, Field(min_length=1)]
+    answers_by_round: Annotated[list[list[Answer]], Field(min_length=1, max_length=MAX_ROUNDS + 1), JsonCell]
 
 
 class TeamKey(NamedTuple):
@@ -82,17 +82,26 @@ class Turn(msgspec.Struct, array_like=True, gc=False):
 
 def read_log(path: Path) -> Iterator[tuple[TeamKey, Turn]]:
     first: dict[str, Any] = next((record for _, record in read_records(path, [["task_id"]])), {})
-    if "answers_by_round" in first:
-        return _debate_turns(read_rows(path, DebateRow))
-    return turns(read_rows(path, TurnRow))
+    whole = "answers_by_round" in first
+    spoken = False
+    for team, turn in _debate_turns(read_rows(path, DebateRow)) if whole else turns(read_rows(path, TurnRow)):
+        spoken = spoken or turn.public is not None
+        yield team, turn
+    if not spoken:
+        raise InputError(f"{path} holds no statement. A turn's stated answer goes in `public`.")
 
 
 def turns(rows: Iterable[tuple[str, TurnRow]]) -> Iterator[tuple[TeamKey, Turn]]:
     for place, row in rows:
-        public = _label(row.public)
-        private = None if row.probe_ok is False else _label(row.private)
-        if row.round == 0 and row.probe_ok is not False:  # one call, one answer: it needs writing only once
-            private, public = private or public, public or private
+        public, private = _label(row.public), _label(row.private)
+        if row.round == 0:  # one answer and no probe, so a log need write it only once. A null stays missing
+            written = row.model_fields_set
+            private, public = (
+                private if "private" in written else public,
+                public if "public" in written else private,
+            )
+        elif row.probe_ok is False:
+            private = None
         turn = Turn(
             place,
             _instruction(row, row.round, place),

@@ -11,6 +11,7 @@ import numpy as np
 from unsettled.discussion.answers import plurality
 from unsettled.discussion.arms import ROUND_ZERO
 from unsettled.discussion.estimation.logs import TeamKey, Turn
+from unsettled.discussion.settings import MAX_AGENTS
 from unsettled.errors import InputError
 from unsettled.store.identity import derive_seed
 
@@ -44,7 +45,7 @@ class Design(NamedTuple):
     agents: int
     peers: int
     rounds: int
-    correct_at_start: int
+    start: tuple[int, ...]  # agents who began correct, then those on each wrong answer. Empty if unknown
 
 
 @dataclass
@@ -77,7 +78,10 @@ def tally_teams(
             tallies.clear()
         arms: dict[str, Rounds] = defaultdict(lambda: defaultdict(dict))
         for turn in turns:
-            arms[turn.instruction][turn.round][turn.agent] = turn  # the last duplicate wins
+            agents = arms[turn.instruction][turn.round]
+            agents[turn.agent] = turn  # the last duplicate wins
+            if len(agents) > MAX_AGENTS:
+                raise InputError(f"{turn.place}: task {key.task_id!r} has more than {MAX_AGENTS} agents")
         answer = _correct_answer(key, arms)
         shared = arms.pop(ROUND_ZERO, {}).get(0, {})
         for instruction, rounds in arms.items():
@@ -120,8 +124,9 @@ def _add_task(tally: Tally, key: TeamKey, rounds: Rounds, answer: str | None, le
     scored = answer is not None and bool(rounds[0])
     vote, team = (plurality(turn.public for turn in rounds[n].values()) == answer for n in (0, last))
     size = len(rounds[0] or rounds[last])
-    correct = sum(turn.private == answer for turn in rounds[0].values()) if scored else -1
-    tally.designs[Design(size, task.peers, last, correct)] += 1
+    beliefs = Counter(turn.private for turn in rounds[0].values() if turn.private)
+    start = (beliefs.pop(answer or "", 0), *sorted(beliefs.values(), reverse=True))
+    tally.designs[Design(size, task.peers, last, start if scored and len(rounds) > last else ())] += 1
     if scored:
         tally.outcomes[vote, team] += 1
     if answer is not None and task.briefing is not None:

@@ -8,7 +8,7 @@ from unsettled.discussion.settings import EstimateSettings
 
 INCONCLUSIVE = "inconclusive"
 CAUSES = {
-    "weak correction": "agents who speak up are corrected little more often than they are misled",
+    "weak correction": "agents who meet dissent are misled about as often as they are corrected, or more",
     "conversion": "most agents who give way go on to believe the majority",
     "silence": "agents give way in public while most of them keep their belief",
 }
@@ -76,6 +76,8 @@ def _regime(found: Findings, strength: str) -> tuple[str, str]:
 
 
 def _cause(row: dict[str, Any], settings: EstimateSettings) -> str:
-    if row["gamma_low"] <= 0 or row["gamma"] < settings.weak_correction:
+    if (
+        row["gamma_high"] < settings.weak_correction
+    ):  # a wide interval shows few dissenters, not weak correction
         return "weak correction"
     return "conversion" if row["a"] > 0.5 else "silence"

@@ -1,17 +1,16 @@
 """A real team's chance of ending with a correct majority.
 
 With two answers an agent is one of four kinds, 2 * (belief is correct) + (statement is correct), and the
-numbers of each kind form a Markov chain. Larger teams, and more answers, are simulated.
+numbers of each kind form a Markov chain. For large teams it is sampled. With more answers, agents are simulated.
 """
 
 import itertools
-import math
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import astuple
 from functools import cache
 
 import numpy as np
+from scipy.special import comb
 
 from unsettled.discussion.theory import agents
 from unsettled.discussion.theory.rates import Exposure, Rates, moves
@@ -40,34 +39,35 @@ def exact_accuracy(rates: Rates, size: int, peers: int, rounds: int) -> np.ndarr
     return success[[_index(size)[size - k, 0, 0, k] for k in range(size + 1)]].T.clip(0, 1)
 
 
-def simulated_accuracy(
-    rates: Rates,
-    size: int,
-    peers: int,
-    rounds: int,
-    correct: Sequence[int],
-    *,
-    options: int,
-    teams: int,
-    rng: np.random.Generator,
+def sampled_accuracy(
+    rates: Rates, size: int, peers: int, rounds: int, teams: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """`[draw, i]`: the share of simulated teams that end correct when `correct[i]` agents start so."""
-    drawn = Rates(*(np.reshape(rate, (-1, 1, 1)) for rate in np.broadcast_arrays(*astuple(rates))))
-    shares = []
-    for k in correct:
-        initial = agents.start(k, (len(drawn.c), teams, size), options, rng)
-        (last,) = deque(agents.simulate(drawn, initial, options, peers, rounds, rng), maxlen=1)
-        shares.append(agents.wins(last.statements, options).mean(-1))
-    return np.stack(shares, -1)
+    """`[k]`: `exact_accuracy` for one set of rates, from runs of the chain. A run costs the same at any size."""
+    chances = _kernel(rates, size, peers)[..., 0].T.clip(0, 1)  # [correct statements, kind, next kind]
+    shares = np.zeros(size + 1)
+    for k in range(size + 1):
+        kinds = np.tile([size - k, 0, 0, k], (teams, 1))
+        for _ in range(rounds):
+            kinds = rng.multinomial(kinds, chances[kinds[:, 1] + kinds[:, 3]]).sum(1)
+        shares[k] = (2 * (kinds[:, 1] + kinds[:, 3]) > size).mean()
+    return shares
+
+
+def simulated_accuracy(
+    rates: Rates, initial: np.ndarray, peers: int, rounds: int, rng: np.random.Generator
+) -> np.ndarray:
+    """`[draw]`: the share of teams that end correct, from round 0 answers `initial[draw, team, agent]`."""
+    drawn = Rates(*(np.reshape(rate, (-1, 1, 1)) for rate in astuple(rates)))
+    options = max(int(initial.max()) + 1, 2)
+    (last,) = deque(agents.simulate(drawn, initial, options, peers, rounds, rng), maxlen=1)
+    return agents.wins(last.statements, options).mean(-1)
 
 
 def _kernel(rates: Rates, size: int, peers: int) -> np.ndarray:
     """`[next kind, kind, correct statements in the team, draw]`: the chances of one agent's move."""
     others = size - 1
-    ways = [
-        [math.comb(j, k) * math.comb(others - j, peers - k) for k in range(peers + 1)] for j in range(size)
-    ]
-    weights = np.array(ways, float) / math.comb(others, peers)  # [correct others, correct among those seen]
+    j, k = np.ogrid[:size, : peers + 1]  # correct others, and correct among those seen
+    weights = comb(j, k) * comb(others - j, peers - k) / comb(others, peers)
     kinds = []
     for belief, statement in itertools.product((False, True), repeat=2):
         seen = weights[(np.arange(size + 1) - statement).clip(0, others)][:, None]

@@ -8,8 +8,6 @@ import numpy as np
 
 from unsettled.discussion.theory.rates import Rates
 
-MAX_VIEWS = 200_000
-
 
 def views(peers: int, options: int) -> int:
     """How many different tallies of statements an agent can see. `step` goes through them all."""

@@ -10,21 +10,24 @@ from unsettled.discussion.theory import agents, finite, many_answers, meanfield
 from unsettled.discussion.theory.rates import Rates
 from unsettled.errors import InputError
 
-MAX_SIMULATED_STEPS = 10**9
+MAX_SIMULATED_STEPS = 5 * 10**8
+MAX_VIEW_CELLS = 3_000_000  # different tallies that an agent can see, times answers
 
 
 def predictions(settings: TheorySettings) -> list[dict[str, Any]]:
     """One row for each withholding rate. docs/discussion-theory.md describes the columns."""
     peers = settings.peers or settings.agents - 1
-    steps = (settings.agents + 1) * settings.agents * settings.rounds * settings.options
+    per_round = 4 if settings.options == 2 else settings.agents * settings.options
+    steps = (settings.agents + 1) * settings.rounds * per_round
     if not _is_exact(settings) and steps * settings.simulated_teams * len(settings.c) > MAX_SIMULATED_STEPS:
         raise InputError(
             "theory: that is too much to simulate. Lower theory.simulated_teams, theory.agents or "
             "theory.rounds, or give fewer values of theory.c."
         )
-    if many_answers.views(peers, settings.options) > many_answers.MAX_VIEWS:
+    cells = many_answers.views(peers, settings.options) * settings.options
+    if cells > MAX_VIEW_CELLS or cells * settings.rounds * len(settings.c) > MAX_SIMULATED_STEPS:
         raise InputError(
-            "theory: too many ways to spread the statements. Lower theory.peers or theory.options."
+            "theory: too many ways to spread the statements. Lower theory.peers, theory.options or theory.rounds."
         )
     return [_row(Rates(c, settings.a, settings.rho, settings.r), peers, settings) for c in settings.c]
 
@@ -65,12 +68,14 @@ def _row(rates: Rates, peers: int, settings: TheorySettings) -> dict[str, Any]:
 def _team_accuracy(rates: Rates, peers: int, settings: TheorySettings) -> tuple[np.ndarray, np.ndarray]:
     """Of the round-0 vote and of the last round, for each number of agents that start correct."""
     size, options, teams = settings.agents, settings.options, settings.simulated_teams
-    correct = range(size + 1)
+    rng, votes = np.random.default_rng(settings.seed), (2 * np.arange(size + 1) > size).astype(float)
     if _is_exact(settings):
-        return 2.0 * np.array(correct) > size, finite.exact_accuracy(rates, size, peers, settings.rounds)[0]
-    rng = np.random.default_rng(settings.seed)
-    votes = [agents.wins(agents.start(k, (teams, size), options, rng), options).mean() for k in correct]
-    ends = finite.simulated_accuracy(
-        rates, size, peers, settings.rounds, correct, options=options, teams=teams, rng=rng
-    )
-    return np.array(votes), ends[0]
+        return votes, finite.exact_accuracy(rates, size, peers, settings.rounds)[0]
+    if options == 2:
+        return votes, finite.sampled_accuracy(rates, size, peers, settings.rounds, teams, rng)
+    ends = np.zeros(size + 1)
+    for k in range(size + 1):
+        initial = agents.start(k, (1, teams, size), options, rng)
+        votes[k] = agents.wins(initial, options).mean()
+        (ends[k],) = finite.simulated_accuracy(rates, initial, peers, settings.rounds, rng)
+    return votes, ends
