@@ -11,9 +11,9 @@ run: setup
 test: setup
 	$(OFFLINE) $(BIN)/pytest
 
-# The tests marked `vllm`, on a CPU build of vLLM in a throwaway environment.
+# The tests marked `vllm`, on a CPU build of vLLM in a throwaway environment. ARGS go to pytest.
 test-vllm: .venv/models
-	PYTHON=$(PYTHON) OFFLINE='$(OFFLINE)' tests/engines/vllm.sh
+	PYTHON=$(PYTHON) OFFLINE='$(OFFLINE)' tests/engines/vllm.sh $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -105,13 +105,7 @@ class Client:
             raise self._refusal(error) from None
         except (openai.APITimeoutError, httpx2.TimeoutException):
             raise EngineError(f"{self.url} took no connection in time", True, "timeout") from None
-        except (
-            openai.APIError,
-            httpx2.HTTPError,
-            ValueError,
-            RecursionError,
-            msgspec.ValidationError,
-        ) as error:
+        except (openai.APIError, httpx2.HTTPError, ValueError, RecursionError) as error:
             raise EngineError(self._safe(f"no usable reply from {self.url}: {error}"), True) from None
 
     def _refusal(self, error: openai.APIStatusError) -> Exception:
