@@ -2,6 +2,7 @@
 defaults:
   - override /model: [r1-qwen-7b, qwen3-8b, r1-qwen-32b, r1-llama-8b]
   - override /benchmark: [math500, amc23, aime24]
+  - override /engine: vllm
 
 experiment:
   name: paper

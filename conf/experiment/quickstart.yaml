@@ -14,10 +14,14 @@ experiment:
 
 collect:
   probes:
-    answer: {max_tokens: 6}
+    # The paper's suffixes make the small model write out a sum, which this many tokens cannot close.
+    answer: {suffix: "\n\nThe answer is $\\boxed{", max_tokens: 6, stop: ["$"]}
     dense: {every: 8}
     events: {start: 16, gap: 4, boundary_within: 8, recent_tokens: 4, earlier_tokens: 12}
-    deer: {words: [wait, so, therefore], max_tokens: 6}  # the small model never says "wait"
+    deer:
+      words: [wait, so, therefore]  # the small model never says "wait"
+      suffix: "\n\nThe answer is $\\boxed"
+      max_tokens: 6
 
 debate:
   max_turn_tokens: 24

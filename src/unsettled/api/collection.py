@@ -8,7 +8,7 @@ from unsettled.api.store import sql
 from unsettled.api.workspace import open_store, working
 from unsettled.config import Config
 from unsettled.early_exit.collection import collector, estimate, recorded
-from unsettled.early_exit.collection.plan import Setup
+from unsettled.early_exit.collection.recipe import Setup
 from unsettled.errors import InputError
 
 _STORED = """
@@ -19,7 +19,7 @@ FROM trajectories
 LEFT JOIN (
     SELECT trajectory_id, count(*) AS probes, sum(output_tokens) AS probe_tokens FROM probes GROUP BY ALL
 ) USING (trajectory_id)
-GROUP BY ALL ORDER BY model, benchmark, list_position(['train', 'dev', 'test'], split)
+GROUP BY model, benchmark, split ORDER BY model, benchmark, list_position(['train', 'dev', 'test'], split)
 """
 
 

@@ -3,20 +3,26 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from unsettled.settings import section
 
 # At one position, probes are taken in this order.
 Bank = Literal["dense", "events", "wording", "boundary", "deer", "margin", "entropy", "similarity", "readout"]
 Trigger = Literal["conclusion_marker", "entropy_drop", "reflection_transition", "answer_candidate"]
+Split = Literal["train", "dev", "test"]
 BANKS: tuple[str, ...] = get_args(Bank)
+SPLITS: tuple[Split, ...] = get_args(Split)
+GRID_BANKS = ("dense", "events", "wording")
 TRIGGERS: tuple[str, ...] = get_args(Trigger)
 
 
 @section
 class Schedule:
-    """Which probes a rule takes: from `start`, every `every` tokens and at each listed trigger."""
+    """Which probes a rule takes: from `start`, every `every` tokens and at each listed trigger.
+
+    These thin the banks of GRID_BANKS. The others follow the text, and all their probes are taken.
+    """
 
     banks: tuple[Bank, ...] = Field(min_length=1)
     start: NonNegativeInt = 0
@@ -47,6 +53,7 @@ class Gate:
 class GateSettings:
     limits: Annotated[dict[str, Gate], Field(min_length=1)]
     select_on: Literal["dev", "train+dev"]
+    margin_pp: NonNegativeFloat
     min_baseline_correct: PositiveInt
     confirm: Literal["all", "selected"]
     controls: tuple[str, ...]  # families that `confirm: selected` replays beside the selected rules

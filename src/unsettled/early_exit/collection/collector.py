@@ -1,8 +1,11 @@
 """The driver of a collection: hand out jobs, gather their results into shards, and publish what is whole."""
 
 import logging
+import math
+import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from typing import cast
 
@@ -12,18 +15,21 @@ import pyarrow.compute as pc
 from unsettled.cluster import Cluster
 from unsettled.early_exit.collection import job, preflight
 from unsettled.early_exit.collection.job import Done, Failed, Job
-from unsettled.early_exit.collection.plan import Lot, Plan, Setup, bank_key, fingerprint, make_plan
+from unsettled.early_exit.collection.plan import Lot, Plan, make_plan
+from unsettled.early_exit.collection.recipe import Setup, bank_key
 from unsettled.early_exit.tables import PROBES, TRAJECTORIES
 from unsettled.early_exit.traces import Batch
 from unsettled.engines.pool import run_jobs
 from unsettled.engines.settings import ModelProfile
 from unsettled.errors import InputError
 from unsettled.progress import progress
+from unsettled.store.schema import Table
 from unsettled.store.store import Store
 
 log = logging.getLogger(__name__)
 
 MOST_FAILURES_IN_A_ROW = 100  # then the engine is taken to be down
+PUBLISH_EVERY_S = 30
 
 
 def collect(cluster: Cluster, setup: Setup) -> None:
@@ -38,7 +44,7 @@ def collect(cluster: Cluster, setup: Setup) -> None:
     failures = []
     for model, lots in plan.work().items():
         failures += _collect_model(cluster, setup, plan, model, lots)
-    plan.as_it_stands().publish(store, setup.collect.banks)
+    plan.publish(store, setup.collect.banks)
     if failures:
         raise InputError(
             f"{len(failures):,} of the trajectories could not be completed, first {failures[0]}. "
@@ -50,15 +56,12 @@ def _collect_model(
     cluster: Cluster, setup: Setup, plan: Plan, model: ModelProfile, lots: list[Lot]
 ) -> list[str]:
     """Returns the reasons for which trajectories failed."""
-    store, failures, in_a_row = cluster.store, [], 0
+    store, failures, in_a_row, published_at = cluster.store, [], 0, -math.inf
     waiting: dict[int, list[Done | Failed]] = defaultdict(list)
-    with (
-        progress(f"Trajectories of {model.id}", sum(len(lot.problems) for lot in lots)) as advance,
-        closing(
-            cast(Generator, run_jobs(cluster, setup.engine, [model], job.run, _jobs(store, lots)))
-        ) as outcomes,
-    ):
-        for count, outcome in enumerate(outcomes, 1):
+    outcomes = cast(Generator, run_jobs(cluster, setup.engine, [model], job.run, _jobs(store, lots)))
+    total = sum(len(lot.problems) for lot in lots)
+    with progress(f"Trajectories of {model.id}", total) as advance, closing(outcomes):
+        for outcome in outcomes:
             advance(1)
             if isinstance(outcome, Failed):
                 log.warning("%s", outcome.reason)
@@ -69,15 +72,13 @@ def _collect_model(
                     f"{in_a_row} trajectories failed in a row, last {outcome.reason}. "
                     "What is stored is kept. Run the command again once the engine works."
                 )
-            lot, stored = lots[outcome.lot], []
+            lot = lots[outcome.lot]
             waiting[outcome.lot].append(outcome)
             if len(waiting[outcome.lot]) == len(lot.problems):
-                stored = _gather(
-                    store, lot, [done for done in waiting.pop(outcome.lot) if isinstance(done, Done)]
-                )
-            if stored or count == 1:  # a run that cannot even start leaves the views as they were
-                plan.as_it_stands().publish(store, setup.collect.banks)
-                _discard_drafts(store, stored)
+                _gather(store, lot, [done for done in waiting.pop(outcome.lot) if isinstance(done, Done)])
+                if lot.batch and time.monotonic() - published_at > PUBLISH_EVERY_S:
+                    plan.publish(store, setup.collect.banks)
+                    published_at = time.monotonic()
     return failures
 
 
@@ -89,28 +90,26 @@ def _jobs(store: Store, lots: Sequence[Lot]) -> Iterator[Job]:
             yield Job(number, lot.recipe, problem, banks, None if rows is None else rows.take([index]))
 
 
-def _gather(store: Store, lot: Lot, done: list[Done]) -> list[Done]:
-    """Write the lot's shards. Returns the results that they hold."""
+def _gather(store: Store, lot: Lot, done: list[Done]) -> None:
+    """Write the lot's shards in place of its drafts."""
     order = {problem.problem_id: index for index, problem in enumerate(lot.problems)}
     done = sorted(done, key=lambda result: order[result.problem_id])
-    banks = lot.lacking
     if not done or (lot.batch and len(done) < len(lot.problems)):  # a bank is whole or absent
-        return []
+        return
     if lot.batch is None:
         lot.problems = [lot.problems[order[result.problem_id]] for result in done]
         lot.batch = _write_trajectories(store, lot, pa.concat_tables(result.trajectory for result in done))
-    probes, text = pa.concat_tables(result.probes for result in done), fingerprint(store, lot.batch.key)
-    for bank in banks:
-        key = bank_key(text, lot.recipe.bank_digest(bank))
-        store.write(PROBES, key, probes.filter(pc.equal(probes["bank"], bank.name)).combine_chunks())
+    for bank in lot.lacking:
+        key = bank_key(lot.batch.key, lot.recipe.bank_digest(bank))
+        store.write(PROBES, key, pa.concat_tables(d.probes[bank.name] for d in done).combine_chunks())
         lot.batch.banks[bank.name] = key
-    return done
+    _discard_drafts(store, done)
 
 
 def _write_trajectories(store: Store, lot: Lot, rows: pa.Table) -> Batch:
     references = pa.array([problem.reference for problem in lot.problems])
     rows = rows.set_column(rows.schema.get_field_index("reference"), "reference", references)
-    batch = Batch(lot.recipe.place, lot.recipe.key(lot.problems), len(rows))
+    batch = Batch(lot.recipe.place, lot.recipe.key(lot.problems, rows["text"].to_pylist()), len(rows))
     store.write(TRAJECTORIES, batch.key, rows.combine_chunks())
     return batch
 
@@ -123,16 +122,17 @@ def _revise(store: Store, lot: Lot) -> None:
         pc.is_in(rows["problem_id"], pa.array([p.problem_id for p in lot.problems], pa.int64()))
     )
     lot.batch, lot.outdated = _write_trajectories(store, lot, rows), False
-    text = fingerprint(store, lot.batch.key)
     for name, key in old.banks.items():
         probes = store.read(PROBES, [key])
-        lot.batch.banks[name] = bank_key(text, key.rpartition("-")[2])
+        lot.batch.banks[name] = bank_key(lot.batch.key, key.rpartition("-")[2])
         kept = probes.filter(pc.is_in(probes["trajectory_id"], rows["trajectory_id"].combine_chunks()))
         store.write(PROBES, lot.batch.banks[name], kept)
 
 
 def _discard_drafts(store: Store, done: Sequence[Done]) -> None:
-    files = store.files
-    for table, key in (draft for result in done for draft in result.drafts):
+    def discard(draft: tuple[Table, str]) -> None:
         with suppress(OSError):  # a draft that stays costs only space
-            files.filesystem.delete_file(files.path(store.shard_name(table.name, key)))
+            store.files.filesystem.delete_file(store.files.path(store.shard_name(draft[0].name, draft[1])))
+
+    with ThreadPoolExecutor(16) as threads:  # in object storage each is a round trip
+        threads.map(discard, [draft for result in done for draft in result.drafts])

@@ -8,8 +8,9 @@ import pyarrow as pa
 from unsettled.early_exit.collection import preflight
 from unsettled.early_exit.collection.banks import Asked, Bank
 from unsettled.early_exit.collection.job import TRAJECTORY_DRAFTS
-from unsettled.early_exit.collection.plan import Lot, Setup, make_plan
+from unsettled.early_exit.collection.plan import Lot, make_plan
 from unsettled.early_exit.collection.problems import Problem, Unavailable, load_problems, placeholders
+from unsettled.early_exit.collection.recipe import Setup
 from unsettled.early_exit.collection.settings import Benchmark, SplitSettings
 from unsettled.early_exit.tables import TRAJECTORIES
 from unsettled.store.store import Store

@@ -5,15 +5,16 @@ gathers drafts into the shards that the views show, and then deletes them.
 """
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from unsettled.early_exit.collection import probing
-from unsettled.early_exit.collection.banks import Bank
-from unsettled.early_exit.collection.plan import Recipe
+from unsettled.early_exit.collection.banks import Bank, Fields
 from unsettled.early_exit.collection.problems import Problem
+from unsettled.early_exit.collection.recipe import Recipe
 from unsettled.early_exit.tables import PROBES, TRAJECTORIES
 from unsettled.engines.caller import Caller, CallFailed
 from unsettled.engines.interface import Request
@@ -50,7 +51,7 @@ class Done:
     lot: int
     problem_id: int
     trajectory: pa.Table
-    probes: pa.Table
+    probes: dict[str, pa.Table]  # by bank
     drafts: list[tuple[Table, str]]
 
 
@@ -65,23 +66,24 @@ class Misaligned(Exception):
 
 
 async def run(caller: Caller, job: Job) -> Done | Failed:
-    trajectory, drafts, generated = job.trajectory, [], False
+    recipe, key = job.recipe, job.recipe.draft_key(job.problem)
+    trajectory = await _stored(caller, TRAJECTORY_DRAFTS, key) if job.trajectory is None else job.trajectory
     try:
-        if trajectory is None:
-            key = job.recipe.draft_key(job.problem)
-            drafts.append((TRAJECTORY_DRAFTS, key))
-            if (trajectory := await _stored(caller, TRAJECTORY_DRAFTS, key)) is None:
-                trajectory, generated = await _generate(caller, job), True
-                await caller.write(TRAJECTORY_DRAFTS, key, trajectory)
+        if generated := trajectory is None:
+            trajectory = await _generate(caller, job)
+            await caller.write(TRAJECTORY_DRAFTS, key, trajectory)
         (row,) = trajectory.to_pylist()
-        banks = [job.recipe.bank_digest(bank) for bank in job.banks]
-        key = digest(job.tag, job.recipe.prompt(job.problem), row["text"], banks)
-        drafts.append((PROBE_DRAFTS, key))
-        if (probes := await _stored(caller, PROBE_DRAFTS, key)) is None:
-            probes = await _probe(caller, job, row, generated)
-            await caller.write(PROBE_DRAFTS, key, probes)
+        probed = digest(key, row["prompt_token_ids"], row["text"])
+        keys = {bank.name: digest(probed, recipe.bank_digest(bank)) for bank in job.banks}
+        probes = {name: await _stored(caller, PROBE_DRAFTS, draft) for name, draft in keys.items()}
+        if lacking := [bank for bank in job.banks if probes[bank.name] is None]:
+            rows = await _probe(caller, job, lacking, row, generated)
+            for bank in lacking:
+                probes[bank.name] = PROBES.from_rows(probe for probe in rows if probe["bank"] == bank.name)
+                await caller.write(PROBE_DRAFTS, keys[bank.name], probes[bank.name])
     except (CallFailed, Misaligned) as error:
         return Failed(job.lot, f"{job.tag.run_id}: {error}")
+    drafts = [(TRAJECTORY_DRAFTS, key), *((PROBE_DRAFTS, draft) for draft in keys.values())]
     return Done(job.lot, job.problem.problem_id, trajectory, probes, drafts)
 
 
@@ -129,18 +131,18 @@ async def _generate(caller: Caller, job: Job) -> pa.Table:
     return TRAJECTORIES.from_rows([row])
 
 
-async def _probe(caller: Caller, job: Job, row: dict[str, Any], generated: bool) -> pa.Table:
-    if not job.banks:
-        return PROBES.from_rows([])
+async def _probe(
+    caller: Caller, job: Job, banks: Sequence[Bank], row: dict[str, Any], generated: bool
+) -> list[Fields]:
     tokenizer = caller.tokenizer
     ids = _retokenize(tokenizer, row) if row["token_ids"] is None else row["token_ids"]
     prompt = row["prompt_token_ids"] or prompt_ids(tokenizer, job.recipe.prompt(job.problem))
-    scanner = probing.scanner(job.banks)
+    scanner = probing.scanner(banks)
     sites = scanner.feed(probing.tokens(tokenizer.pieces(ids), row["entropies"] or (), row["margins"] or ()))
     if not row["finished"]:
         sites += scanner.cut_off()
     trace = probing.Trace(job.tag, prompt, ids)
-    return PROBES.from_rows(await probing.probe_all(caller, job.banks, trace, sites, cached=generated))
+    return await probing.probe_all(caller, banks, trace, sites, cached=generated)
 
 
 def _retokenize(tokenizer: ChatTokenizer, row: dict[str, Any]) -> list[int]:

@@ -2,17 +2,18 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
-from unsettled.early_exit.collection.banks import Bank
+from unsettled.early_exit.collection.banks import BANKS, Bank
 from unsettled.early_exit.collection.problems import Problem, load_problems
-from unsettled.early_exit.collection.recipe import PROBED, Recipe, Setup, bank_key
+from unsettled.early_exit.collection.recipe import PROBED, Recipe, Setup, bank_key, probe_digest
 from unsettled.early_exit.collection.settings import (
     Benchmark,
     SplitSettings,
 )
 from unsettled.early_exit.collection.stage import Stage
+from unsettled.early_exit.collection.stored import Group, Stored, problem_ids
 from unsettled.early_exit.settings import SPLITS
 from unsettled.early_exit.tables import PROBES, TRAJECTORIES
 from unsettled.early_exit.traces import Batch, Place
@@ -35,7 +36,7 @@ class Lot:
     wanted: list[Bank]
     problems: list[Problem]
     batch: Batch | None
-    outdated: bool  # the batch also holds problems that are gone, or references that have changed
+    outdated: bool
 
     @property
     def lacking(self) -> list[Bank]:
@@ -85,13 +86,13 @@ def _from_scratch(setup: Setup, store: Store, published: Stage, load: Loader) ->
     for name, benchmark in setup.benchmarks.items():
         stage.problems.extend(load(name, benchmark, collect.splits, earlier + stage.problems))
 
-    stored = _Stored(store, published)
+    stored = Stored(store, published)
     for key, place, problems in _places(setup, stage.problems):
         model, benchmark = setup.models[key], setup.benchmarks[place.benchmark]
         stage.environments.append(setup.environment(key, place, len(problems), _source(setup.engine)))
         recipe = setup.recipe(model, place, benchmark.budget)
-        for members, batch, outdated in stored.groups(recipe, problems, collect.batch_size):
-            lots.append(_with_banks(store, Lot(recipe, model, setup.banks(model), members, batch, outdated)))
+        groups = stored.groups(recipe, problems, collect.batch_size)
+        lots += [_lot(setup, store, recipe, model, group) for group in groups]
     if not lots:
         raise InputError(
             "there is nothing to collect: select a model and a benchmark, and give collect.seeds"
@@ -119,51 +120,20 @@ def _places(setup: Setup, problems: Sequence[Problem]) -> Iterator[tuple[str, Pl
                         yield key, Place(model.id, name, seed, split), members
 
 
-class _Stored:
-    """The batches that were ever generated in this store, whether or not a manifest lists them."""
-
-    def __init__(self, store: Store, published: Stage) -> None:
-        self._store = store
-        self._before = {(problem.benchmark, problem.problem_id): problem for problem in published.problems}
-        self._banks = {batch.key: batch.banks for batch in published.batches}
-        self._keys = defaultdict(list)  # by recipe, the published ones first
-        for key in sorted(store.keys(TRAJECTORIES), key=lambda key: key not in self._banks):
-            self._keys[key.partition("-")[0]].append(key)
-
-    def groups(
-        self, recipe: Recipe, problems: Sequence[Problem], size: int
-    ) -> Iterator[tuple[list[Problem], Batch | None, bool]]:
-        """Stored batches keep their members, whatever the batch size and the file have become."""
-        left = {problem.problem_id: problem for problem in problems}
-        now = {(problem.benchmark, problem.problem_id): problem for problem in problems}
-        for key in self._keys[digest(recipe)]:
-            held = self._members(recipe, key, now) if left else []
-            same = [p for p in held if p.problem_id in left and left[p.problem_id].problem == p.problem]
-            if kept := [left.pop(problem.problem_id) for problem in same]:
-                yield kept, Batch(recipe.place, key, len(held), self._banks.get(key, {})), kept != held
-        rest = list(left.values())
-        for start in range(0, len(rest), size):
-            yield rest[start : start + size], None, False
-
-    def _members(self, recipe: Recipe, key: str, now: Mapping[tuple[str, int], Problem]) -> list[Problem]:
-        """The problems that a batch was generated for, if they are today's or those last published."""
-        if self._store.has(TRAJECTORIES, key):
-            names = [(recipe.place.benchmark, number) for number in _problem_ids(self._store, key)]
-            for known in (now, self._before):
-                if recipe.made(key, held := [known[name] for name in names if name in known]):
-                    return held
-        return []
-
-
-def _with_banks(store: Store, lot: Lot) -> Lot:
-    """Leave in the lot's batch the imported banks, and those made here that still hold."""
-    if batch := lot.batch:
+def _lot(setup: Setup, store: Store, recipe: Recipe, model: ModelProfile, group: Group) -> Lot:
+    """Its batch keeps the imported banks, and those made here with today's probe settings."""
+    problems, batch, outdated = group
+    wanted = setup.banks(model)
+    if batch:
         imported = {name: key for name, key in batch.banks.items() if not key.startswith(PROBED)}
-        wanted = {bank.name: bank_key(batch.key, lot.recipe.bank_digest(bank)) for bank in lot.wanted}
-        made = {name: key for name, key in (batch.banks | wanted).items() if name not in imported}
+        made = {
+            name: key
+            for name, key in batch.banks.items()
+            if key.endswith(probe_digest(BANKS[name](setup.collect.probes, model)))
+        } | {bank.name: bank_key(batch.key, recipe.bank_digest(bank)) for bank in wanted}
         whole = {name: key for name, key in made.items() if store.has(PROBES, key)}
-        lot.batch = replace(batch, banks=whole | imported)
-    return lot
+        batch = replace(batch, banks=whole | imported)
+    return Lot(recipe, model, wanted, problems, batch, outdated)
 
 
 def _over_imported(setup: Setup, store: Store, published: Stage) -> Plan:
@@ -180,13 +150,9 @@ def _over_imported(setup: Setup, store: Store, published: Stage) -> Plan:
     lots = []
     for batch in published.batches:
         if model := models.get((place := batch.place).model):
-            members = [problems[place.benchmark, problem_id] for problem_id in _problem_ids(store, batch.key)]
+            members = [problems[place.benchmark, problem_id] for problem_id in problem_ids(store, batch.key)]
             recipe = setup.recipe(model, place, budgets[place.model, place.benchmark])
-            lots.append(_with_banks(store, Lot(recipe, model, setup.banks(model), members, batch, False)))
+            lots.append(_lot(setup, store, recipe, model, Group(members, batch)))
     others = [batch for batch in published.batches if batch.place.model not in models]
     settings = published.settings | {"probes": asdict(setup.collect.probes)}
     return Plan(replace(published, batches=others, settings=settings), lots)
-
-
-def _problem_ids(store: Store, key: str) -> list[int]:
-    return store.read(TRAJECTORIES, [key], ["problem_id"])["problem_id"].to_pylist()

@@ -181,7 +181,7 @@ class Waits:
         self._starts.append(self._starts[-1] + len(cursor.token.text))
         for match in cursor.completed(self._word):
             position = bisect_right(self._starts, tail_start + match.start()) - 1
-            if position > self._last:
+            if self._left and position > self._last:
                 self._left, self._last = self._left - 1, position
                 yield Site(position, cursor.thinking)
 

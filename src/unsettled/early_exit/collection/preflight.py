@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from unsettled.early_exit.collection import similarity
 from unsettled.early_exit.collection.banks import Asked, Bank
 from unsettled.early_exit.collection.job import prompt_ids
-from unsettled.early_exit.collection.plan import Lot, Plan, Setup
+from unsettled.early_exit.collection.plan import Lot, Plan
 from unsettled.early_exit.collection.positions import Site
+from unsettled.early_exit.collection.recipe import Setup
 from unsettled.engines.settings import ModelProfile
 from unsettled.engines.tokenizer import ChatTokenizer, load_tokenizer
 from unsettled.errors import InputError

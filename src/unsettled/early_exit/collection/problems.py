@@ -10,8 +10,9 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, StringConstraints, field_validator
 
-from unsettled.early_exit.collection.settings import Benchmark, Dataset, Split, SplitSettings
+from unsettled.early_exit.collection.settings import Benchmark, Dataset, SplitSettings
 from unsettled.early_exit.collection.splits import assign, canonical
+from unsettled.early_exit.settings import Split
 from unsettled.errors import InputError
 from unsettled.store.identity import digest
 from unsettled.store.records import Row, column_name, read_rows
@@ -21,9 +22,12 @@ REFERENCE_COLUMNS = ("reference", "target", "ground_truth", "gold")
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
-def _split_label(value: Any) -> Any:
-    label = str(value or "").strip().lower()
-    return "dev" if label in ("val", "valid", "validation") else label or None
+def label(cell: Any) -> str | None:
+    return str(cell or "").strip().lower() or None
+
+
+def _split_label(cell: Any) -> str | None:
+    return "dev" if label(cell) in ("val", "valid", "validation") else label(cell)
 
 
 class ProblemRow(Row):
@@ -59,6 +63,7 @@ def load_problems(
     """A problem's id is its row's index, but one that is among `earlier` keeps its id and its split.
 
     So an edit of the file neither moves a held-out problem into train nor orphans a stored trajectory.
+    A copy of another benchmark's problem in `earlier` takes that one's split.
     """
     rows = [row for path in _files(name, benchmark) for row in read_rows(path, ProblemRow)]
     if (dataset := benchmark.dataset) and not benchmark.path and dataset.size not in (None, len(rows)):
@@ -68,8 +73,9 @@ def load_problems(
         )
     order = sorted(range(len(rows)), key=lambda index: digest("limit", splits.seed, rows[index][1].problem))
     sample = {index: rows[index] for index in sorted(order[: benchmark.limit])}
-    split_of = split_rows(sample.values(), benchmark.stratify, splits, earlier)
-    ids = _ids({index: row.problem for index, (_, row) in sample.items()}, earlier)
+    own = [problem for problem in earlier if problem.benchmark == name]
+    split_of = split_rows(sample.values(), benchmark.stratify, splits, [*earlier, *own])
+    ids = _ids({index: row.problem for index, (_, row) in sample.items()}, own)
     problems = []
     for index, (where, row) in sample.items():
         reference = _reference(where, row.reference, benchmark.reference_after)

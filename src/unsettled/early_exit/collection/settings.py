@@ -5,13 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from unsettled.early_exit.settings import Bank
+from unsettled.early_exit.settings import Bank, Split
 from unsettled.settings import section
 
-Split = Literal["train", "dev", "test"]
 AnswerShape = Literal["any", "not_choice_letter", "has_digit"]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
-SPLITS: tuple[Split, ...] = ("train", "dev", "test")
 
 
 @section

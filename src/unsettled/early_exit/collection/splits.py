@@ -4,7 +4,8 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from unsettled.early_exit.collection.settings import Split, SplitSettings
+from unsettled.early_exit.collection.settings import SplitSettings
+from unsettled.early_exit.settings import Split
 from unsettled.store.identity import digest
 
 

@@ -1,0 +1,90 @@
+"""A scripted reasoning model for collection: it first believes 0, then says "Wait" and finds the sum."""
+
+import json
+import re
+from pathlib import Path
+
+from support.scripted import PlainTokenizer, portable, scripted, with_engine
+
+import unsettled
+
+SMALL = (
+    "experiment=custom",
+    "benchmarks.custom.budget=200",
+    "collect.probes.dense.every=16",
+    "collect.probes.events.start=0",
+    "collect.probes.events.gap=4",
+    "collect.batch_size=4",
+)
+TEMPLATE = "<|im_start|>user\n{{ messages[0].content }}<|im_end|>\n<|im_start|>assistant\n{# #}"
+TOKENIZER = PlainTokenizer().backend_tokenizer
+
+
+def thinking_model(folder, template=TEMPLATE, **special_tokens):
+    """Overrides that make SmolLM2's profile that of a model with an end-of-thinking token."""
+    TOKENIZER.save(str(folder / "tokenizer.json"))
+    described = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": template} | special_tokens
+    (folder / "tokenizer_config.json").write_text(json.dumps(described))
+    settings = {"tokenizer": folder, "thinking": "always", "end_of_thinking": "</think>"}
+    return [f"models.smollm2.{k}={v}" for k, v in (settings | {"close_thinking": "\n</think>\n\n"}).items()]
+
+
+def trace(total):
+    return (
+        "At first sight the two numbers cancel, so that nothing at all is left of them in the end.\n\n"
+        "Wait, they are both positive. Therefore I have to add one to the other, which is easy.\n\n"
+        f"That gives {total}, and a second look agrees.\n</think>\n\nIt is \\boxed{{{total}}}."
+    )
+
+
+@portable
+def reason(request, model):
+    prompt = TOKENIZER.decode(request.prompt, skip_special_tokens=False)
+    total = sum(map(int, re.search(r"(\d+) \+ (\d+)", prompt).groups()))
+    if prompt.endswith("assistant\n"):
+        return trace(total)
+    answer = total if "Wait" in prompt else 0
+    return f"{{{answer}}} and more" if prompt.endswith("\\boxed") else f"{answer}}} \\] and more"
+
+
+def write_problems(path, numbers):
+    rows = [{"problem": f"What is {n} + 1?", "reference": n + 1} for n in numbers]
+    return write_rows(path, rows)
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+class Study:
+    """An experiment in a folder, on one engine."""
+
+    def __init__(self, folder, *overrides, script=reason, **engine):
+        self.folder, self.engine = Path(folder), scripted(script, **engine)
+        self.problems, self.root = self.folder / "problems.jsonl", self.folder / "store"
+        self.overrides = (
+            *SMALL,
+            f"benchmarks.custom.path={self.problems}",
+            f"storage.root={self.root}",
+            *overrides,
+        )
+
+    def config(self, *overrides):
+        return with_engine(unsettled.configure(*self.overrides, *overrides), self.engine)
+
+    def collect(self, *overrides):
+        return unsettled.collect(self.config(*overrides))
+
+    def rows(self, query):
+        return [tuple(row.values()) for row in unsettled.sql(self.config(), query).to_pylist()]
+
+    def calls(self):
+        """The number of answered calls: for trajectories under None, and for each bank."""
+        return dict(self.rows("SELECT variant, count(*) FROM calls WHERE outcome = 'ok' GROUP BY ALL"))
+
+    def observations(self):
+        return [
+            self.rows(f"SELECT * EXCLUDE (latency_ms) FROM {view} ORDER BY ALL")
+            for view in ("trajectories", "probes")
+        ]
