@@ -28,6 +28,10 @@ def on_sweep(views: duckdb.DuckDBPyConnection, found: pa.Table) -> str:
     for gate in gates if rows else []:
         lines += ["", f"{gate['gate']} on {scope} ({limits(gate)}):"]
         lines += [f"  {_outcome(row)}" for row in rows if row["gate"] == gate["gate"]]
+        if gate["margin_pp"]:
+            lines.append(
+                f"  `seal` selects only among rules {gate['margin_pp']:g} pp inside the drop's limit."
+            )
     return "\n".join([*lines, *_caveats(views)])
 
 

@@ -77,6 +77,6 @@ GROUP BY scope, gate, family;
 -- What `seal` would select: the highest saving, then the smaller drop, then the rule id.
 CREATE OR REPLACE VIEW candidates AS
 SELECT gate, arg_min(rule_id, (-net_saving, drop_pp, rule_id)) AS rule_id
-FROM gate_outcomes JOIN gates USING (gate)
-WHERE passing > 0 AND scope = select_on
+FROM gate_results JOIN gates USING (gate)
+WHERE passed AND scope = select_on AND drop_pp <= round(max_drop_pp - margin_pp, 11)
 GROUP BY gate;

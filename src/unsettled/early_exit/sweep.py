@@ -67,7 +67,7 @@ def _rule_rows(rules: Sequence[Rule]) -> pa.Table:
 
 
 def _gate_rows(gates: GateSettings) -> pa.Table:
-    shared = {"min_baseline_correct": gates.min_baseline_correct, "select_on": gates.select_on}
+    shared = {name: getattr(gates, name) for name in ("min_baseline_correct", "select_on", "margin_pp")}
     return GATES.from_rows(
         {"gate": name, "rank": rank} | asdict(gate) | shared
         for rank, (name, gate) in enumerate(gates.limits.items())

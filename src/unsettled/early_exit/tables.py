@@ -90,7 +90,7 @@ GATES = Table(
     "gates",
     pa.schema(
         {"gate": TEXT, "rank": INT, "max_drop_pp": REAL, "min_net_saving": REAL, "min_positive_share": REAL}
-        | {"min_baseline_correct": INT, "select_on": TEXT}
+        | {"min_baseline_correct": INT, "select_on": TEXT, "margin_pp": REAL}
     ),
 )
 GRADES = Table(

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from unsettled.early_exit.rules import confidence, consensus, steps, streaks
+from unsettled.early_exit.rules import confidence, consensus, evidence, steps, streaks
 from unsettled.early_exit.rules.probes import COLUMNS, Probes
 from unsettled.early_exit.rules.rule import Ending, Family, Knob, Scores
 from unsettled.early_exit.settings import Bank, Schedule
@@ -20,7 +20,7 @@ from unsettled.store.records import reading
 
 BUILT_IN = [
     family
-    for module in (consensus, confidence, streaks, steps)
+    for module in (consensus, confidence, streaks, steps, evidence)
     for family in vars(module).values()
     if isinstance(family, Family)
 ]

@@ -4,16 +4,19 @@ import numba
 import numpy as np
 
 from unsettled.early_exit.rules.probes import Flags, Ints, Probes
-from unsettled.early_exit.settings import BANKS, TRIGGERS, Schedule
+from unsettled.early_exit.settings import BANKS, GRID_BANKS, TRIGGERS, Schedule
 
 DENSE, EVENTS = BANKS.index("dense"), BANKS.index("events")
+FOLLOWS_TEXT = np.array([bank not in GRID_BANKS for bank in BANKS])
 ENTROPY_DROP = 1 << TRIGGERS.index("entropy_drop")
 
 
 def take(schedule: Schedule, probes: Probes) -> Probes:
     listed = np.array([bank in schedule.banks for bank in BANKS])
-    probes = probes.where(listed[probes.bank] & (probes.position >= schedule.start))
-    due = (probes.position - schedule.start) % schedule.every == 0
+    probes = probes.where(
+        listed[probes.bank] & (FOLLOWS_TEXT[probes.bank] | (probes.position >= schedule.start))
+    )
+    due = FOLLOWS_TEXT[probes.bank] | ((probes.position - schedule.start) % schedule.every == 0)
     if schedule.triggers:
         due |= _triggered(schedule, probes)
     if listed[DENSE] and listed[EVENTS]:
