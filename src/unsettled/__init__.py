@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from unsettled.api.debate import cost_plan as cost_plan
     from unsettled.api.debate import cost_report as cost_report
     from unsettled.api.debate import run_debates as run_debates
+    from unsettled.api.diagnostics import diagnose as diagnose
     from unsettled.api.discussion import discuss as discuss
     from unsettled.api.discussion import estimate as estimate
     from unsettled.api.discussion import estimate_all as estimate_all
@@ -41,6 +42,7 @@ _PUBLIC = {
     "api.certification": ("certify", "export_rule"),
     "api.grading": ("grade",),
     "api.early_exit": ("sweep", "seal", "confirm"),
+    "api.diagnostics": ("diagnose",),
     "api.debate": ("run_debates", "cost_plan", "cost_report"),
     "api.collection": ("collect", "plan_collection", "import_traces"),
     "api.run": ("run",),

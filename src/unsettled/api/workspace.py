@@ -11,6 +11,7 @@ from unsettled.config import Config
 from unsettled.debate import tables as debate
 from unsettled.discussion import tables as discussion
 from unsettled.early_exit import tables as early_exit
+from unsettled.early_exit.diagnostics import tables as diagnostics
 from unsettled.engines import ledger
 from unsettled.errors import InputError
 from unsettled.store import database
@@ -21,6 +22,7 @@ from unsettled.store.store import Store
 CATALOGS: list[Catalog] = [
     ledger.CATALOG,
     early_exit.CATALOG,
+    diagnostics.CATALOG,
     discussion.CATALOG,
     debate.CATALOG,
 ]

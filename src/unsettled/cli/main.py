@@ -7,13 +7,14 @@ import re
 import sys
 from collections.abc import Sequence
 
-from unsettled.cli import certification, collection, debate, discussion, early_exit, store
+from unsettled.cli import certification, collection, debate, diagnostics, discussion, early_exit, store
 from unsettled.cli.command import Command
 from unsettled.errors import InputError
 
 COMMANDS: list[Command] = [
     *collection.COMMANDS,
     *early_exit.COMMANDS,
+    *diagnostics.COMMANDS,
     *certification.COMMANDS,
     *debate.COMMANDS,
     *discussion.COMMANDS,

@@ -1,0 +1,1 @@
+"""Why rules pass or fail: replays that keep every stop, and views over them."""
