@@ -4,14 +4,14 @@ import asyncio
 import math
 import random
 from contextlib import aclosing
+from functools import partial
 
 import pytest
 import torch
 from support import plain_model
-from support.scripted import SMOLLM2, profile
+from support.scripted import SMOLLM2, configured, profile
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from unsettled.config import configure
 from unsettled.engines.decoding import TOP_K, entropy
 from unsettled.engines.embedded import engine as embedded
 from unsettled.engines.embedded.network import ARCHITECTURES
@@ -37,8 +37,10 @@ FEATURES = {
 
 
 @pytest.fixture
-def tiny(tmp_path, monkeypatch):
+def tiny(request, tmp_path, monkeypatch):
     """Makes an engine, and the same model as Transformers runs it. No token ends a turn."""
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
     monkeypatch.setattr(embedded, "load_tokenizer", lambda _: load_tokenizer(profile()))  # loaded once
 
     def make(architecture="llama", *overrides, **features):
@@ -48,7 +50,7 @@ def tiny(tmp_path, monkeypatch):
         for name, weights in model.named_parameters():  # large enough for a wrong mask to show
             torch.nn.init.normal_(weights, "norm" in name, 2 if "sinks" in name else 0.2)
         model.save_pretrained(tmp_path)
-        settings = configure("engine.dtype=float32", "engine.threads=1", *overrides).engine
+        settings = configured("engine.dtype=float32", "engine.threads=1", *overrides).engine
         engine = settings.load(profile(id=str(tmp_path), tokenizer=SMOLLM2, context_tokens=CONTEXT))
         engine.scheduler.end_tokens.clear()
         return engine, plain_model.load(tmp_path)

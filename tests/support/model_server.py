@@ -1,4 +1,4 @@
-"""Serves a real engine on loopback, as vLLM's server would, so that the endpoint engines meet a real model."""
+"""Serves a real engine on loopback as vLLM would, so that the endpoint engines meet a real model."""
 
 import asyncio
 import json

@@ -12,6 +12,7 @@ import copy
 import inspect
 import math
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,12 @@ from unsettled.engines.settings import EVERYTHING, EngineSettings, RetrySettings
 from unsettled.engines.tokenizer import ChatTokenizer
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+configured = cache(configure)  # composing takes a fraction of a second
 
 
 def profile(name="smollm2", **changes):
     """A built-in model profile, with changes."""
-    (model,) = configure(f"model={name}").models.values()
+    (model,) = configured(f"model={name}").models.values()
     return type(model)(**vars(model) | changes)
 
 
