@@ -94,21 +94,16 @@ class Cluster:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        nodes = [node for node in ray.nodes() if node["Alive"]]
-        look: Any = ray.remote(num_cpus=0)(_sees)
-        sightings = [
-            look.options(
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
-            ).remote(self.store)
-            for node in nodes
-        ]
-        with user_errors():
-            seen = ray.get(sightings)
-        if blind := [node["NodeManagerAddress"] for node, saw in zip(nodes, seen, strict=True) if not saw]:
-            raise InputError(
-                f"storage.root={self.store.files.root} is not visible from the Ray node at {blind[0]}. "
-                "Give a path that every node shares, or an s3:// URI."
-            )
+        # A new file, because a node may have a store of its own at the same path.
+        files, name = self.store.files, f".{secrets.token_hex(16)}.tmp"
+        files.put(name, b"")
+        look: Any = ray.remote(num_cpus=0)(require_visible)
+        nodes = [NodeAffinitySchedulingStrategy(n["NodeID"], soft=True) for n in ray.nodes() if n["Alive"]]
+        try:
+            with user_errors():
+                ray.get([look.options(scheduling_strategy=node).remote(self.store, name) for node in nodes])
+        finally:
+            files.filesystem.delete_file(files.path(name))
 
 
 @contextmanager
@@ -124,8 +119,20 @@ def user_errors() -> Iterator[None]:
         raise
 
 
-def _sees(store: Store) -> bool:
-    return store.files.get(FORMAT_FILE) is not None
+def require_visible(store: Store, name: str = FORMAT_FILE) -> None:
+    """On a worker: refuse a store in which it cannot read this file."""
+    import ray
+
+    try:
+        if store.files.get(name) is not None:
+            return
+        reason = ""
+    except OSError as error:
+        reason = f" ({error})"
+    raise InputError(
+        f"storage.root={store.files.root} is not visible from the Ray node at "
+        f"{ray.util.get_node_ip_address()}{reason}. Give a path that every node shares, or an s3:// URI."
+    )
 
 
 @contextmanager

@@ -73,6 +73,12 @@ def test_an_edit_of_the_file_changes_no_other_problems_id_or_split(tmp_path):
     assert Counter(problem.split for problem in after) == {"train": 30, "dev": 10, "test": 10}
 
 
+def test_a_copy_in_another_benchmark_shares_its_split_and_not_its_id(tmp_path):
+    others = [replace(p, benchmark="other") for p in load(write(tmp_path / "a.jsonl", numbered(30)), seed=1)]
+    problems = load(write(tmp_path / "b.jsonl", numbered(30)[::-1]), others)
+    assert splits(problems) == splits(others) and problems[0].problem == "Problem 29"
+
+
 def test_a_split_column_is_honoured(tmp_path):
     rows = [
         row | {"Split": label} for row, label in zip(numbered(3), ["Test", "validation", "test"], strict=True)

@@ -1,10 +1,17 @@
 """A scripted reasoning model for collection: it first believes 0, then says "Wait" and finds the sum."""
 
+import asyncio
+import copy
 import json
+import os
 import re
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+import ray
 from support.scripted import PlainTokenizer, portable, scripted, with_engine
+from tokenizers.processors import TemplateProcessing
 
 import unsettled
 
@@ -20,9 +27,13 @@ TEMPLATE = "<|im_start|>user\n{{ messages[0].content }}<|im_end|>\n<|im_start|>a
 TOKENIZER = PlainTokenizer().backend_tokenizer
 
 
-def thinking_model(folder, template=TEMPLATE, **special_tokens):
+def thinking_model(folder, template=TEMPLATE, adds_bos=False, **special_tokens):
     """Overrides that make SmolLM2's profile that of a model with an end-of-thinking token."""
-    TOKENIZER.save(str(folder / "tokenizer.json"))
+    saved = copy.deepcopy(TOKENIZER)
+    if adds_bos:
+        bos = special_tokens["bos_token"]
+        saved.post_processor = TemplateProcessing(f"{bos} $A", special_tokens=[(bos, saved.token_to_id(bos))])
+    saved.save(str(folder / "tokenizer.json"))
     described = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": template} | special_tokens
     (folder / "tokenizer_config.json").write_text(json.dumps(described))
     settings = {"tokenizer": folder, "thinking": "always", "end_of_thinking": "</think>"}
@@ -88,3 +99,26 @@ class Study:
             self.rows(f"SELECT * EXCLUDE (latency_ms) FROM {view} ORDER BY ALL")
             for view in ("trajectories", "probes")
         ]
+
+
+async def _watch(request, model, folder):
+    """Logs each trajectory as it begins. Past as many as the file `hold` says, they wait for it to go."""
+    prompt = TOKENIZER.decode(request.prompt, skip_special_tokens=False)
+    if prompt.endswith("assistant\n"):
+        problem, node = int(re.search(r"\d+", prompt)[0]), ray.get_runtime_context().get_node_id()
+        with (folder / "generations").open("a") as log:
+            log.write(json.dumps({"problem": problem, "node": node, "pid": os.getpid()}) + "\n")
+        begun = (folder / "generations").read_text().count("\n")
+        with suppress(FileNotFoundError):
+            while begun > int((folder / "hold").read_text()):
+                await asyncio.sleep(0.02)
+    return reason(request, model)
+
+
+def watched(folder, *overrides, replicas=1):
+    script = partial(_watch, folder=folder)
+    return Study(folder, *overrides, script=script, replicas=replicas, concurrency=2, token_s=0.001)
+
+
+def collect_slowly(folder, overrides):
+    watched(folder, *overrides).collect()

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
+from unsettled.cluster import require_visible
 from unsettled.engines.caller import Caller
 from unsettled.engines.interface import Engine, EngineDied
 from unsettled.engines.ledger import Ledger
@@ -31,7 +32,7 @@ class Host:
     async def load(
         self, settings: EngineSettings, models: Sequence[ModelProfile], gpus: Sequence[int], store: Store
     ) -> None:
-        store.create()
+        require_visible(store)  # an autoscaler may have added this node after the check at the start
         for model, count, end in zip(models, gpus, accumulate(gpus), strict=True):
             self.engines.append(settings.load(model, tuple(range(end - count, end))))
         self.caller = Caller(tuple(self.engines), Ledger(store), settings.retry)
