@@ -25,5 +25,6 @@ collect:
 
 debate:
   max_turn_tokens: 24
-  max_answer_tokens: 48
+  max_answer_tokens: 64
   max_votes: 16
+  temperature: 0.3

@@ -1,4 +1,4 @@
-"""Two protocols on the same cases. A win is a case that only the first gets right; a loss, only the second."""
+"""Two protocols on the same cases. A win is a case that only the first gets right; a loss, the reverse."""
 
 from math import ceil, sqrt
 from statistics import NormalDist

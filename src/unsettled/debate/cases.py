@@ -27,7 +27,9 @@ def read_cases(settings: DebateSettings) -> list[Case]:
     """Every case has an id: its own, or else a digest of its text."""
     places: dict[str, str] = {}
     cases = []
-    for place, case in islice(read_rows(Path(settings.cases or QUICK_START), Case), settings.limit):
+    for place, case in islice(
+        read_rows(Path(settings.cases or QUICK_START).expanduser(), Case), settings.limit
+    ):
         case_id = case.case_id or digest(case.question, case.document)[:12]
         if case_id in places:
             raise InputError(f"{place}: the same case as at {places[case_id]}. Give each its own case_id.")

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from bisect import insort
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +31,7 @@ _WRAPPER_NAMES = ("usage", "attributes", "metadata")
 class Field:
     sql: str
     label: str  # as the file names it
-    is_text: bool
+    is_time: bool
 
 
 @dataclass(frozen=True)
@@ -44,20 +45,25 @@ def field_name(path: Sequence[str]) -> str:
 
 
 def scan(path: Path, required: Sequence[Collection[str]], wanted: Collection[str], usual: Tree) -> Scan:
-    """The `wanted` fields of the file. JSON has no header, so `usual` names fields that may come only later."""
+    """The `wanted` fields of the file, the outermost first where several have one name.
+
+    JSON has no header, so `usual` names what may come only after the first rows: in a row, under "", and in
+    objects of other names.
+    """
     fields: dict[str, list[Field]] = {}
     file = literal(re.sub(r"[*?\[]", r"[\g<0>]", str(path.resolve())))  # DuckDB would expand a pattern
 
-    def add(column: str, place: tuple[str, ...], is_text: bool = True) -> None:
+    def add(column: str, place: tuple[str, ...], is_time: bool = False) -> None:
         if field_name(place) in wanted:
             sql = column + "".join(f"[{literal(name)}]" for name in place[1:])
-            fields.setdefault(field_name(place), []).append(Field(sql, ".".join(place), is_text))
+            namesakes = fields.setdefault(field_name(place), [])
+            insort(namesakes, Field(sql, ".".join(place), is_time), key=lambda field: len(field.label))
 
     def add_json(column: str, name: str) -> None:
         """A cell that holds an object as text, as databases export them."""
         cells = (record.get(column_name(name)) for record in _sample(path, required))
         tree = _tree([{name: _loads(cell)} for cell in cells], wanted)
-        if inner := _merge(tree, {name: usual.get(column_name(name), {})})[name]:
+        if inner := _widen({name: tree.get(name) or {}}, usual)[name]:
             parsed = f"json_transform(nullif(trim({column}), ''), {literal(json.dumps(_shape(inner)))})"
             for place in _leaves(inner, (name,)):
                 add(parsed, place)
@@ -70,7 +76,7 @@ def scan(path: Path, required: Sequence[Collection[str]], wanted: Collection[str
             is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
             if is_text and len(place) == 1 and column_name(place[0]) in _WRAPPER_NAMES:
                 add_json(_quoted(place[0]), place[0])
-            add(_quoted(place[0]), place, is_text)
+            add(_quoted(place[0]), place, pa.types.is_timestamp(kind))
         return Scan(f"FROM read_parquet({file}, hive_partitioning = false)", fields)
     if form == "csv":
         layout = csv_layout(path, required)
@@ -79,7 +85,7 @@ def scan(path: Path, required: Sequence[Collection[str]], wanted: Collection[str
                 add_json(f"c{number}", name)
             add(f"c{number}", (name,))
         return Scan(_csv(file, layout.columns, layout.separator, layout.skip_lines, required), fields)
-    tree = _merge(_tree(_json_sample(path, required), wanted), usual)
+    tree = _widen({"": _tree(_json_sample(path, required), wanted)}, usual)[""]
     for place in _leaves(tree):
         add(_quoted(place[0]), place)
     columns = ", ".join(f"{literal(name)}: {literal(_type(inner))}" for name, inner in tree.items())
@@ -118,7 +124,8 @@ def _csv(file: str, names: list[str], separator: str, skip: int, required: Seque
         WHEN trim(c{spare}) <> '' THEN error('more cells than the header has')
         WHEN c{key} > '!' AND length(c{key}) <> {len(names[key])} THEN true
         WHEN trim(concat({", ".join(f"c{number}" for number in range(spare))})) = '' THEN false
-        ELSE regexp_replace(lower(trim(c{key})), '[ _-]+', '_', 'g') IS DISTINCT FROM {literal(names[key])} END"""
+        ELSE regexp_replace(lower(trim(c{key})), '[ _-]+', '_', 'g') IS DISTINCT FROM {literal(names[key])}
+    END"""
     return f"FROM read_csv({file}, {options}) WHERE {is_row}"
 
 
@@ -154,12 +161,21 @@ def _tree(records: list[Any], wanted: Collection[str]) -> Tree:
     return tree
 
 
+def _widen(tree: Tree, usual: Tree) -> Tree:
+    return {
+        name: inner if inner is None else _merge(_widen(inner, usual), usual.get(column_name(name), {}))
+        for name, inner in tree.items()
+    }
+
+
 def _merge(tree: Tree, more: Tree) -> Tree:
     """Names that differ only in spelling are one field, under the first spelling."""
     merged, spelled = dict(tree), {column_name(name): name for name in tree}
     for name, inner in more.items():
         name = spelled.get(column_name(name), name)
-        merged[name] = _merge(merged[name], inner) if merged.get(name) and inner else merged.get(name, inner)
+        merged[name] = (
+            _merge(merged[name], inner) if merged.get(name) and inner else merged.get(name) or inner
+        )
     return merged
 
 

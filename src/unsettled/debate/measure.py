@@ -14,84 +14,36 @@ from unsettled.debate.settings import CostSettings, DebateSettings, PriceSetting
 from unsettled.debate.usage import open_ledger, sql_list
 from unsettled.errors import InputError
 from unsettled.grading.grader import Outcome, grade
-from unsettled.store.database import scratch
+from unsettled.store.database import literal, scratch
 
 MEMORY_LIMIT_MB = 384  # beyond this DuckDB spills to a temporary folder
 MAX_THREADS = 4  # each has buffers of its own within that limit
 SAMPLE_CALLS = 2048
 MAX_MODELS = 1000
-CASES_SQL = Path(__file__).with_name("cases.sql")
+RUNS_SQL, CASES_SQL = (Path(__file__).with_name(name) for name in ("runs.sql", "cases.sql"))
 
 STORED_CALLS = """
 SELECT r.case_id, r.run_id, r.protocol, c.role = 'judge' AS is_judge, c.round, c.attempt,
-    c.outcome = 'ok' AS ok, true AS has_outcome, r.state = 'abandoned' AS abandoned, r.state = 'paused' AS paused,
-    c.simulated, c.outcome IN ({unbilled}) IS TRUE AS unbilled, c.model, c.input_tokens, c.output_tokens,
-    c.cached_tokens AS read_tokens, c.cache_write_tokens AS write_tokens, NULL::BIGINT AS write_1h_tokens,
-    t.opens_run IS TRUE AND c.attempt = 1 AS opens_run, epoch_us(c.started_at) / 1e6 AS started_s,
-    c.latency_ms / 1000 AS latency_s, r.latency_ms / 1000 AS run_latency_s,
-    r.correct, NULL::VARCHAR AS answer, NULL::VARCHAR AS reference, NULL::VARCHAR AS fault
+    c.outcome = 'ok' AS ok, true AS has_outcome, r.state = 'abandoned' AS abandoned,
+    r.state = 'paused' AS paused, c.simulated, c.outcome IN ({unbilled}) IS TRUE AS unbilled, c.model,
+    c.input_tokens, c.output_tokens, c.cached_tokens AS read_tokens, c.cache_write_tokens AS write_tokens,
+    NULL::BIGINT AS write_1h_tokens, t.opens_run IS TRUE AND c.attempt = 1 AS opens_run,
+    epoch_us(c.started_at) / 1e6 AS started_s, c.latency_ms / 1000 AS latency_s,
+    r.latency_ms / 1000 AS run_latency_s, r.correct, NULL::VARCHAR AS answer, NULL::VARCHAR AS reference,
+    NULL::VARCHAR AS fault
 FROM calls c JOIN debate_runs r USING (run_id) LEFT JOIN debate_turns t USING (run_id, role, round)
 """
-
 NOTES = {
-    "Turns cut off at debate.max_turn_tokens": "FROM debate_turns WHERE outcome = 'ok' AND finish_reason = 'length'",
+    "Turns cut off at debate.max_turn_tokens": (
+        "FROM debate_turns WHERE outcome = 'ok' AND finish_reason = 'length'"
+    ),
     "Votes that reached debate.max_votes, and so may have cost less than the debate": (
-        "FROM (SELECT run_id FROM debate_turns WHERE protocol = 'vote' GROUP BY ALL HAVING count(*) = {max_votes})"
+        "FROM debate_turns WHERE protocol = 'vote' AND round = {max_votes}"
     ),
     "Debate calls left out, from other settings or a killed process": (
         "FROM calls ANTI JOIN debate_runs USING (run_id) WHERE study = 'debate'"
     ),
 }
-
-RUNS = """
-CREATE OR REPLACE TEMP TABLE cost_attempts AS
-WITH filled AS (
-    SELECT *, coalesce(read_tokens, 0) AS read, coalesce(write_tokens, 0) AS write,
-        coalesce(write_1h_tokens, 0) AS write_1h, ok AND NOT is_judge AS is_turn,
-        input_tokens IS NOT NULL AND output_tokens IS NOT NULL AS known
-    FROM ({calls})
-), priced AS (SELECT *, {billed} AS usd FROM filled)
-SELECT protocol, case_id, run_id,
-    count(*)::INT AS calls,
-    count_if(ok)::INT AS accepted,
-    count_if(NOT known AND NOT unbilled)::INT AS unknown_calls,
-    count_if(attempt = 0)::INT AS attempt_0,
-    count_if(attempt = 1)::INT AS attempt_1,
-    count(attempt)::INT AS numbered,
-    bool_or(has_outcome) AS has_outcome,
-    bool_or(abandoned) AS abandoned,
-    bool_or(paused) AS paused,
-    bool_or(simulated) AS simulated,
-    sum(input_tokens)::DOUBLE AS input_tokens,
-    sum(output_tokens)::DOUBLE AS output_tokens,
-    sum(read_tokens + 0 * input_tokens)::DOUBLE AS read_tokens,
-    sum(input_tokens + 0 * read_tokens)::DOUBLE AS readable_tokens,
-    coalesce(sum(usd), 0) AS spent_usd,
-    coalesce(sum(if(opens_run, {cold}, usd)), 0) AS cost_usd,
-    min(if(is_turn, {single}, NULL)) AS estimated_single_usd,
-    count_if(is_turn)::INT AS turns,
-    min(if(is_turn, input_tokens, NULL))::DOUBLE AS prefix_tokens,
-    sum(if(is_turn, output_tokens, 0))::DOUBLE AS turn_tokens,
-    (max(if(is_turn, round, NULL)) - min(if(is_turn, round, NULL)) + 1)::INT AS rounds,
-    max(if(is_judge, ok::TINYINT, NULL)) AS judged,
-    max(if(is_judge AND ok, input_tokens, NULL))::DOUBLE AS judge_input_tokens,
-    max(if(is_judge AND ok, output_tokens, NULL))::DOUBLE AS judge_output_tokens,
-    coalesce(max(run_latency_s), CASE count(*)
-        WHEN count(started_s + latency_s) THEN max(started_s + latency_s) - min(started_s)
-        WHEN count(latency_s) THEN sum(latency_s) END) AS latency_s,
-    count(started_s) < count(latency_s) AND count(*) > 1 AS latency_is_sum,
-    {correct} AS correct,
-    bool_or(known AND usd IS NULL) AS unpriced,
-    bool_or(answer IS NOT NULL AND correct IS NULL) AND bool_or(reference IS NOT NULL) AS ungraded,
-    bool_or(fault IS NOT NULL) AS faulty
-FROM priced GROUP BY protocol, case_id, run_id
-"""
-# A stored run is priced as if it had been alone. Its opening calls read nothing that another protocol left in
-# the cache: where writes are reported, a debate or a vote writes that itself. A single pass has no use for it.
-COLD_WRITE = "if(protocol = 'single', 0, coalesce(write_tokens + read, 0))"
-# The judge's mark if there is one, or else what most of the marked rows say.
-CORRECT = "coalesce(bool_or(if(is_judge AND ok, correct, NULL)), avg(correct::INT) > 0.5)"
-
 ANSWERS = """
 CREATE TEMP TABLE cost_answers AS
 SELECT protocol, case_id, run_id, any_value(reference) AS reference,
@@ -142,7 +94,7 @@ def measure_store(database: duckdb.DuckDBPyConnection, pricing: Pricing) -> Meas
 def measure_file(path: Path, pricing: Pricing, grading_timeout_s: float) -> Iterator[Measured]:
     ledger = open_ledger(path, pricing.cost)
     with tempfile.TemporaryDirectory() as spill, scratch() as database:
-        database.execute("SET temp_directory = ?", [spill])
+        database.execute(f"SET temp_directory = {literal(spill)}; SET TimeZone = 'UTC'")
         database.execute(f"SET threads = least(current_setting('threads'), {MAX_THREADS})")
         database.execute(f"SET memory_limit = '{MEMORY_LIMIT_MB}MB'; SET preserve_insertion_order = false")
         try:
@@ -178,7 +130,7 @@ def _price_runs(
     prices: dict[str | None, Price] = {}
     for limit in (f"LIMIT {SAMPLE_CALLS}", ""):
         rows = f"SELECT model, input_tokens + output_tokens AS tokens FROM ({calls}) {limit}"
-        models = f"SELECT model FROM ({rows}) WHERE tokens IS NOT NULL GROUP BY model ORDER BY count(*) DESC, model"
+        models = f"SELECT model FROM ({rows}) WHERE tokens >= 0 GROUP BY model ORDER BY count(*) DESC, model"
         names = [name for (name,) in database.execute(f"{models} LIMIT {MAX_MODELS + 1}").fetchall()]
         if len(names) > MAX_MODELS:
             raise InputError(f"the ledger names more than {MAX_MODELS:,} models. Check its model column.")
@@ -188,12 +140,11 @@ def _price_runs(
             return cost_sql(prices, "model", "started_s", "input_tokens", *tokens)
 
         database.execute(
-            RUNS.format(
+            RUNS_SQL.read_text(encoding="utf-8").format(
                 calls=calls,
                 billed=cost("output_tokens", "read", "write", "write_1h"),
-                cold=cost("output_tokens", "0", COLD_WRITE, "0"),
+                cold=cost("output_tokens", "0", "cold_write", "0"),
                 single=cost(str(pricing.debate.single_output_tokens), "0", "0", "0"),
-                correct=CORRECT,
             )
         )
         if not database.execute("FROM cost_attempts WHERE unpriced LIMIT 1").fetchall():

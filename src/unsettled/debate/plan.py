@@ -35,7 +35,9 @@ class Length(Row):
 def read_lengths(sizes: Sizes, settings: CostSettings) -> Array:
     """The prefix of each case: the user's sample, or else the one configured size."""
     if isinstance(settings.lengths, str):
-        return np.fromiter((row.prefix_tokens for _, row in read_rows(Path(settings.lengths), Length)), float)
+        return np.fromiter(
+            (row.prefix_tokens for _, row in read_rows(Path(settings.lengths).expanduser(), Length)), float
+        )
     return np.array(settings.lengths or [sizes.prefix_tokens], float)
 
 
@@ -55,7 +57,7 @@ def plan(
     for order in dict.fromkeys(variant.order for variant in variants):
         calls = lay_out(sizes, order)
         timeline = timing.simulate(calls.step, settings, simulated_calls)
-        median_s, p95_s = np.quantile(timeline.total_s, (0.5, 0.95)).tolist()
+        median_s, p95_s = timing.quantiles_s(calls.step, timeline, settings)
         sent = _runs(calls, settings) * (1 + settings.retry_rate)
         peaks = {sees: _peak(sizes, sees, calls, sent, lengths, timeline, rate) for sees in (True, False)}
         for variant in (variant for variant in variants if variant.order == order):

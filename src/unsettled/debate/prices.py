@@ -132,10 +132,9 @@ def price_or_tokens(model: str | None, settings: PriceSettings) -> Price:
 
 def cost_sql(prices: dict[str | None, Price], model: str, started_s: str, *tokens: str) -> str:
     """The cost of a call to any of the models in `prices`; null for another model."""
-    branches = [
-        f"WHEN {model} {'IS NULL' if name is None else f'= {literal(name)}'} THEN {price.sql(started_s, *tokens)}"
-        for name, price in prices.items()
-    ]
+    tests = ("IS NULL" if name is None else f"= {literal(name)}" for name in prices)
+    costs = (price.sql(started_s, *tokens) for price in prices.values())
+    branches = [f"WHEN {model} {test} THEN {cost}" for test, cost in zip(tests, costs, strict=True)]
     return f"CASE {' '.join(branches)} END" if branches else "NULL::DOUBLE"
 
 

@@ -53,7 +53,8 @@ SELECT protocol, count(*) AS runs, bool_or(simulated) AS simulated, sum(spent_us
     avg(if(whole, input_tokens, NULL)) AS input_tokens, avg(if(whole, output_tokens, NULL)) AS output_tokens,
     avg(if(whole, turns, NULL)) AS turns, avg(if(whole, rounds, NULL)) AS mean_rounds,
     avg(if(whole, prefix_tokens, NULL)) AS prefix, avg(if(whole, turn_tokens, NULL)) AS transcript,
-    avg(if(whole, judge_input_tokens, NULL)) AS judge_input, avg(if(whole, judge_output_tokens, NULL)) AS verdict
+    avg(if(whole, judge_input_tokens, NULL)) AS judge_input,
+    avg(if(whole, judge_output_tokens, NULL)) AS verdict
 FROM (SELECT *, finished AND unknown_calls = 0 AS whole FROM cost_runs) GROUP BY protocol
 ORDER BY protocol <> 'single', protocol = 'vote', protocol
 """
@@ -61,7 +62,8 @@ ORDER BY protocol <> 'single', protocol = 'vote', protocol
 MULTIPLIERS = """
 SELECT *, if(measured, measured_single_usd, estimated_single_usd) AS single_usd,
     cost_usd / nullif(single_usd, 0) AS multiplier
-FROM cost_cases JOIN (SELECT protocol, bool_or(has_single) AS measured FROM cost_cases GROUP BY ALL) USING (protocol)
+FROM cost_cases
+JOIN (SELECT protocol, bool_or(has_single) AS measured FROM cost_cases GROUP BY ALL) USING (protocol)
 """
 BY_CASE = f"""
 SELECT protocol, count(*) AS cases, count_if(finished > 0 AND cost_usd IS NULL) AS unknown_cases,
@@ -72,7 +74,8 @@ SELECT protocol, count(*) AS cases, count_if(finished > 0 AND cost_usd IS NULL) 
     avg(multiplier) AS multiplier_mean, quantile_cont(multiplier, [0.5, 0.95]) AS multipliers,
     avg(score) AS accuracy, avg(extra_usd + 0 * (score - single_score)) AS extra_usd,
     count(score - single_score) AS single_cases, count(score - vote_score) AS vote_cases,
-    sum(greatest(score - single_score, 0)) AS single_wins, sum(greatest(single_score - score, 0)) AS single_losses,
+    sum(greatest(score - single_score, 0)) AS single_wins,
+    sum(greatest(single_score - score, 0)) AS single_losses,
     sum(greatest(score - vote_score, 0)) AS vote_wins, sum(greatest(vote_score - score, 0)) AS vote_losses
 FROM ({MULTIPLIERS}) GROUP BY protocol
 """
@@ -191,16 +194,16 @@ def _notes(rows: list[dict[str, Any]], measured: Measured) -> list[str]:
         notes.append("SIMULATED: a scripted engine gave these replies.")
     if unknown := sum(row["unknown_calls"] for row in rows):
         notes.append(
-            f"Calls without usage: {unknown:,}. Their cost is unknown, so their cases are left out of the cost "
-            "and the multiplier, and spent_usd and abandoned_usd are lower bounds. If your provider does not "
-            "bill an outcome, list it, as in cost.unbilled_outcomes=[rate_limited]."
+            f"Calls without usage: {unknown:,}. Their cost is unknown, so their cases are left out of the "
+            "cost and the multiplier, and spent_usd and abandoned_usd are lower bounds. If your provider does "
+            "not bill an outcome, list it, as in cost.unbilled_outcomes=[rate_limited]."
         )
     if any(row["cache_hit_rate"] is None and row["spent_usd"] for row in rows):
         notes.append("Where cached tokens are not reported, the hit rate is unknown and input pays in full.")
     if any(row.get("baseline") == "estimated" for row in rows):
         notes.append(
-            "Without a single pass on the same case_id, its cost is estimated from the case's shortest prompt "
-            f"and debate.single_output_tokens={measured.pricing.debate.single_output_tokens:g}."
+            "Without a single pass on the same case_id, its cost is estimated from the case's shortest "
+            f"prompt and debate.single_output_tokens={measured.pricing.debate.single_output_tokens:g}."
         )
     if any(row["latency_is_sum"] for row in rows):
         notes.append("Without started_at, a run's latency is the sum of its calls', as if none overlapped.")

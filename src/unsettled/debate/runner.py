@@ -4,10 +4,12 @@ import asyncio
 import itertools
 import math
 import uuid
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+
+import pyarrow.compute as pc
 
 from unsettled.cluster import Cluster
 from unsettled.debate import prompts, protocol
@@ -119,23 +121,11 @@ def run(
 
 def spent_usd(store: Store, prices: PriceSettings) -> float:
     """What the cap counts: every debate call of the experiment, whatever the settings were."""
-    names = [
-        "study",
-        "model",
-        "started_at",
-        "input_tokens",
-        "cached_tokens",
-        "cache_write_tokens",
-        "output_tokens",
-    ]
-    rows = [row for row in _rows(store, names) if row[0] == STAGE]
+    calls = store.read_log(CALLS, ["study", "model", "started_at", *vars(Usage())])
+    rows = list(zip(*calls.filter(pc.field("study") == STAGE).to_pydict().values(), strict=True))
     listed = {model: price_of(model, prices) for model in {row[1] for row in rows}}
     known = (usage_usd(replace(listed[m], moment=at).tariff, Usage(*usage)) for _, m, at, *usage in rows)
     return sum(filter(None, known)) + sum(store.read_log(ASSUMED)["usd"].to_pylist())
-
-
-def _rows(store: Store, names: list[str]) -> Iterator[tuple[Any, ...]]:
-    return zip(*store.read_log(CALLS, names).to_pydict().values(), strict=True)
 
 
 def _paused(key: str) -> str:

@@ -1,8 +1,9 @@
-"""How long a debate takes and how many tokens a minute it draws, by simulating whole runs.
+"""How long a whole debate takes, and how many tokens a minute it draws.
 
 Calls are independent and lognormal. Medians do not add, and a step waits for its slowest call.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from math import log, sqrt
 from statistics import NormalDist
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 
 from unsettled.debate.settings import CostSettings
 
-SIMULATED_CALLS = 1_400_000  # puts the contract case's 95th percentile within about 0.1%
+SIMULATED_CALLS = 140_000
+GRID_POINTS = 1 << 14
 TRAFFIC_CALLS = 70_000
 TRAFFIC_MINUTES = 100  # the shortest stretch of traffic from which a peak is read
 PEAK_QUANTILE = 0.99
@@ -48,6 +50,25 @@ def simulate(step: NDArray[np.int64], settings: CostSettings, calls: int) -> Tim
     steps = np.stack([calls.max(axis=0) for calls in np.split(seconds, np.flatnonzero(np.diff(step)) + 1)])
     ends = steps.cumsum(axis=0)
     return Timeline((ends - steps)[step], ends[-1])
+
+
+def quantiles_s(step: NDArray[np.int64], timeline: Timeline, settings: CostSettings) -> list[float]:
+    """The median and 95th percentile of a run, by convolving its steps: free of the simulation's noise."""
+    width_s = 2 * float(np.quantile(timeline.total_s, 0.99)) / GRID_POINTS
+    edges_s = (np.arange(GRID_POINTS) + 0.5) * width_s
+    damping = np.exp(-12 * np.arange(GRID_POINTS) / GRID_POINTS)  # so that the tail does not wrap around
+
+    def transform(cdf: NDArray[np.float64]) -> NDArray[np.complex128]:
+        return np.fft.rfft(np.diff(cdf, prepend=0) * damping)
+
+    def invert(transformed: NDArray[np.complex128]) -> NDArray[np.float64]:
+        return (np.fft.irfft(transformed) / damping).cumsum()
+
+    once = np.fromiter(map(call_latency(settings).cdf, np.log(edges_s).tolist()), float)
+    call = once + settings.retry_rate * (invert(transform(once) ** 2) - once)
+    steps = Counter(np.bincount(step).tolist())  # by the number of calls that each waits for
+    run = invert(np.prod([transform(call**calls) ** count for calls, count in steps.items()], axis=0))
+    return np.interp((0.5, 0.95), np.maximum.accumulate(run), edges_s).tolist()
 
 
 def peak_tokens_per_minute(starts_s: NDArray[np.float32], tokens: NDArray[np.float64], rate: float) -> float:

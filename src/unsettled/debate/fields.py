@@ -1,0 +1,65 @@
+"""What OpenAI, Anthropic, vLLM, OpenTelemetry and Inspect AI call the fields of a per-call row."""
+
+from unsettled.debate import columns
+from unsettled.debate.columns import Tree
+
+OTEL = "gen_ai.usage."
+# The first name of each is the documented one. A dot is a nested object or a dot in a flat name.
+LABELS = {
+    "run": ("run_id", "run", "trace_id", "context.trace_id", "gen_ai.conversation.id"),
+    "case": ("case_id", "case"),
+    "protocol": ("protocol", "arm", "variant"),
+    "role": ("role", "gen_ai.agent.name"),
+    "round": ("round",),
+    "attempt": ("attempt", "attempt_number"),
+    "outcome": ("outcome", "status", "status_code", "status.status_code"),
+    "model": ("model", "gen_ai.response.model", "gen_ai.request.model"),
+    "started": ("started_at", "start_time", "timestamp"),
+    "ended": ("ended_at", "end_time"),
+    "latency_ms": ("latency_ms", "duration_ms"),
+    "latency_s": ("latency_s", "duration_s"),
+    "correct": ("correct",),
+    "answer": ("answer",),
+    "reference": ("reference",),
+}
+COUNTS = {
+    "prompt": ("prompt_tokens", f"{OTEL}input_tokens", f"{OTEL}prompt_tokens"),  # these include the cache
+    "input": ("input_tokens",),  # this may or may not: the name of the cache's counts tells
+    "output": ("output_tokens", "completion_tokens", f"{OTEL}output_tokens", f"{OTEL}completion_tokens"),
+    "read_within": (
+        "prompt_tokens_details.cached_tokens",
+        "input_tokens_details.cached_tokens",
+        f"{OTEL}cache_read.input_tokens",
+        "prompt_cache_hit_tokens",
+    ),
+    "write_within": (
+        "prompt_tokens_details.cache_write_tokens",
+        "prompt_tokens_details.created_cache_tokens",
+        "input_tokens_details.cache_write_tokens",
+        f"{OTEL}cache_creation.input_tokens",
+        f"{OTEL}cache_write.input_tokens",
+    ),
+    "read_beside": ("cache_read_input_tokens", "input_tokens_cache_read"),
+    "write_beside": ("cache_creation_input_tokens", "input_tokens_cache_write"),
+    "read_unclear": ("cached_tokens", "cache_read_tokens", "cached_input_tokens"),
+    "write_unclear": ("cache_write_tokens", "cache_creation_tokens"),
+    "write_1h": ("cache_creation.ephemeral_1h_input_tokens",),
+}
+NAMES = {key: [columns.field_name([name]) for name in names] for key, names in (LABELS | COUNTS).items()}
+HEADER = [[*LABELS["run"], *LABELS["case"]]]
+
+
+def usual() -> Tree:
+    """Fields that a JSON file may use only after its first rows, by the object that would hold them."""
+    usage: Tree = {}
+    attributes: Tree = {}
+    for name in (name for names in COUNTS.values() for name in names):
+        outer, _, inner = name.partition(".")
+        if name.startswith(OTEL):
+            attributes[name] = None
+        elif inner:
+            usage.setdefault(outer, {})[inner] = None
+        else:
+            usage[name] = None
+    row = dict.fromkeys(names[0] for names in LABELS.values()) | attributes | usage | {"usage": usage}
+    return {"": row, "usage": usage, "attributes": attributes}
