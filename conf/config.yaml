@@ -8,6 +8,7 @@ defaults:
   - rules: paper
   - gates: paper
   - certify: default
+  - serve: default
   - benchmark: quickstart
   - collect: default
   - debate: default

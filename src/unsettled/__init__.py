@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from unsettled.api.debate import cost_report as cost_report
     from unsettled.api.debate import run_debates as run_debates
     from unsettled.api.diagnostics import diagnose as diagnose
+    from unsettled.api.diagnostics import read_labels as read_labels
+    from unsettled.api.diagnostics import wrong_stops as wrong_stops
     from unsettled.api.discussion import discuss as discuss
     from unsettled.api.discussion import estimate as estimate
     from unsettled.api.discussion import estimate_all as estimate_all
@@ -31,6 +33,9 @@ if TYPE_CHECKING:
     from unsettled.api.grading import grade as grade
     from unsettled.api.release import import_release as import_release
     from unsettled.api.run import run as run
+    from unsettled.api.serving import gather as gather
+    from unsettled.api.serving import serve as serve
+    from unsettled.api.serving import serving as serving
     from unsettled.api.store import sql as sql
     from unsettled.api.store import status as status
     from unsettled.config import configure as configure
@@ -40,9 +45,10 @@ _PUBLIC = {
     "config": ("configure",),
     "api.release": ("import_release",),
     "api.certification": ("certify", "export_rule"),
+    "api.serving": ("serve", "serving", "gather"),
     "api.grading": ("grade",),
     "api.early_exit": ("sweep", "seal", "confirm"),
-    "api.diagnostics": ("diagnose",),
+    "api.diagnostics": ("diagnose", "wrong_stops", "read_labels"),
     "api.debate": ("run_debates", "cost_plan", "cost_report"),
     "api.collection": ("collect", "plan_collection", "import_traces"),
     "api.run": ("run",),

@@ -10,6 +10,7 @@ from unsettled.debate.settings import CostSettings, DebateSettings, PriceSetting
 from unsettled.discussion.settings import DiscussionSettings, EstimateSettings, TheorySettings
 from unsettled.early_exit.certification.settings import CertifySettings
 from unsettled.early_exit.collection.settings import Benchmark, CollectSettings
+from unsettled.early_exit.live.settings import ServeSettings
 from unsettled.early_exit.settings import GateSettings, RuleSettings
 from unsettled.engines.settings import AnyEngine, ModelProfile
 from unsettled.errors import InputError
@@ -34,6 +35,7 @@ class Config:
     rules: RuleSettings
     gates: GateSettings
     certify: CertifySettings
+    serve: ServeSettings
     benchmarks: dict[Name, Benchmark]
     collect: CollectSettings
     discussion: DiscussionSettings

@@ -12,6 +12,7 @@ from unsettled.debate import tables as debate
 from unsettled.discussion import tables as discussion
 from unsettled.early_exit import tables as early_exit
 from unsettled.early_exit.diagnostics import tables as diagnostics
+from unsettled.early_exit.live import tables as live
 from unsettled.engines import ledger
 from unsettled.errors import InputError
 from unsettled.store import database
@@ -22,6 +23,7 @@ from unsettled.store.store import Store
 CATALOGS: list[Catalog] = [
     ledger.CATALOG,
     early_exit.CATALOG,
+    live.CATALOG,
     diagnostics.CATALOG,
     discussion.CATALOG,
     debate.CATALOG,

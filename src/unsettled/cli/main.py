@@ -7,7 +7,16 @@ import re
 import sys
 from collections.abc import Sequence
 
-from unsettled.cli import certification, collection, debate, diagnostics, discussion, early_exit, store
+from unsettled.cli import (
+    certification,
+    collection,
+    debate,
+    diagnostics,
+    discussion,
+    early_exit,
+    serving,
+    store,
+)
 from unsettled.cli.command import Command
 from unsettled.errors import InputError
 
@@ -16,6 +25,7 @@ COMMANDS: list[Command] = [
     *early_exit.COMMANDS,
     *diagnostics.COMMANDS,
     *certification.COMMANDS,
+    *serving.COMMANDS,
     *debate.COMMANDS,
     *discussion.COMMANDS,
     *store.COMMANDS,

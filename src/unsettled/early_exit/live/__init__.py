@@ -1,0 +1,1 @@
+"""A stopping rule applied to requests as they run, behind an OpenAI-compatible endpoint."""

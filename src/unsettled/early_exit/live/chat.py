@@ -1,0 +1,157 @@
+"""Reads the body of a chat request. Every field is honoured, found to be neutral, or named as unsupported."""
+
+import random
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from unsettled.early_exit.collection.settings import SamplingSettings
+from unsettled.engines.interface import Message
+
+MOST_STOPS, MOST_STOP_CHARS = 16, 256
+# Values that ask for nothing.
+NEUTRAL: dict[str, Any] = {
+    "n": 1,
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "repetition_penalty": 1,
+    "min_p": 0,
+    "logit_bias": {},
+    "logprobs": False,
+    "top_logprobs": 0,
+    "tools": [],
+    "tool_choice": "none",
+    "response_format": {"type": "text"},
+    "modalities": ["text"],
+    "store": False,
+    "service_tier": "auto",
+}
+LABELS = ("user", "safety_identifier", "metadata", "prompt_cache_key")  # they cannot change a reply
+ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+TURN_FIELDS = ("role", "content", "name", "reasoning", "reasoning_content")
+
+Count = Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
+StopString = Annotated[str, msgspec.Meta(min_length=1, max_length=MOST_STOP_CHARS)]
+
+
+class Refusal(Exception):
+    """An error in the form that OpenAI's clients expect."""
+
+    def __init__(self, status: int, message: str, code: str | None = None, param: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else None
+        error = {"message": message, "type": kind or "invalid_request_error", "param": param, "code": code}
+        self.body = {"error": error}
+
+
+class Unsupported(Refusal):
+    """A request that only a server's own chat endpoint could answer."""
+
+    def __init__(self, param: str) -> None:
+        advice = "An engine inside this process cannot honour it; a vLLM server behind it may."
+        super().__init__(
+            400, f"`{param:.100}` is not supported. {advice}", "unsupported_parameter", param[:100]
+        )
+
+
+class _StreamOptions(msgspec.Struct):
+    include_usage: bool = False
+
+
+class _Switches(msgspec.Struct):
+    enable_thinking: bool | None = None
+
+
+class _Schema(msgspec.Struct):
+    schema: dict[str, Any]
+
+
+class _Format(msgspec.Struct):
+    type: Literal["json_object", "json_schema"]
+    json_schema: _Schema | None = None
+
+
+class _Body(msgspec.Struct):
+    model: str
+    messages: Annotated[list[dict[str, Any]], msgspec.Meta(min_length=1)]
+    max_tokens: Count | None = None
+    max_completion_tokens: Count | None = None
+    temperature: Annotated[float, msgspec.Meta(ge=0, le=2)] | None = None
+    top_p: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
+    seed: int | None = None
+    stop: StopString | Annotated[list[StopString], msgspec.Meta(max_length=MOST_STOPS)] = []
+    stream: bool = False
+    stream_options: _StreamOptions = msgspec.field(default_factory=_StreamOptions)
+    chat_template_kwargs: _Switches = msgspec.field(default_factory=_Switches)
+    response_format: _Format | None = None
+
+
+@dataclass(frozen=True)
+class Chat:
+    messages: list[Message]
+    max_tokens: int | None
+    temperature: float
+    top_p: float
+    seed: int
+    stop: tuple[str, ...]
+    thinking: bool | None
+    schema: dict[str, Any] | None
+    stream: bool
+    stream_usage: bool
+
+
+def read_chat(content: bytes, model: str, sampling: SamplingSettings, schemas: bool) -> Chat:
+    """`schemas`: whether a `response_format` is for this process to apply."""
+    try:
+        given = msgspec.json.decode(content, type=dict[str, Any])
+        fields = {name: value for name, value in given.items() if value not in (None, NEUTRAL.get(name))}
+        _check_support({"model": model} | fields, model, schemas)
+        body = msgspec.convert({"model": model} | fields, _Body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Refusal(400, f"This is not a chat request: {error}") from None
+    wanted = body.response_format
+    if wanted and wanted.type == "json_schema" and not wanted.json_schema:
+        raise Refusal(400, "`response_format.json_schema` is missing.", param="response_format")
+    return Chat(
+        [_turn(message, f"messages[{i}]") for i, message in enumerate(body.messages)],
+        min(filter(None, (body.max_tokens, body.max_completion_tokens)), default=None),
+        sampling.temperature if body.temperature is None else body.temperature,
+        body.top_p or sampling.top_p,
+        random.getrandbits(31) if body.seed is None else body.seed % 2**63,
+        (body.stop,) if isinstance(body.stop, str) else tuple(body.stop),
+        body.chat_template_kwargs.enable_thinking,
+        None if not wanted else wanted.json_schema.schema if wanted.json_schema else {"type": "object"},
+        body.stream,
+        body.stream_options.include_usage,
+    )
+
+
+def _check_support(fields: dict[str, Any], model: str, schemas: bool) -> None:
+    if fields["model"] != model:
+        raise Refusal(404, f"This endpoint serves only {model}.", "model_not_found", "model")
+    known = {*_Body.__struct_fields__, *LABELS} - (set() if schemas else {"response_format"})
+    if unknown := [name for name in fields if name not in known]:
+        raise Unsupported(unknown[0])
+    for name, shape in (("stream_options", _StreamOptions), ("chat_template_kwargs", _Switches)):
+        options = fields.get(name)
+        if isinstance(options, dict) and (unknown := sorted(options.keys() - set(shape.__struct_fields__))):
+            raise Unsupported(f"{name}.{unknown[0]}")
+
+
+def _turn(message: dict[str, Any], where: str) -> Message:
+    if unknown := [name for name, value in message.items() if value and name not in TURN_FIELDS]:
+        raise Unsupported(f"{where}.{unknown[0]}")
+    turn = {name: message[name] for name in TURN_FIELDS if message.get(name) is not None}
+    if isinstance(parts := turn.get("content"), list):
+        if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts):
+            raise Unsupported(f"{where}.content")
+        turn["content"] = "\n".join(part["text"] for part in parts)
+    if turn.get("role") == "assistant":
+        turn.setdefault("content", "")  # a reply that was cut off while reasoning has none
+    if not {"role", "content"} <= turn.keys() or not all(isinstance(text, str) for text in turn.values()):
+        raise Refusal(400, f"`{where}` needs a role and content, as text.", param=where)
+    if turn["role"] not in ROLES:
+        raise Unsupported(f"{where}.role")
+    return turn | {"role": ROLES[turn["role"]]}
