@@ -18,17 +18,24 @@ SELECT rule_id, scope, n AS trajectories, stopped AS stops, lost, correct - base
        probe_prompt_tokens / greatest(baseline_tokens, 1) AS prefill_ratio
 FROM rule_summary JOIN pooled USING (rule_id, scope);
 
--- The gates, had probes been free.
-CREATE OR REPLACE VIEW gross_gate_outcomes AS
+-- The gates, had probes been free or had consensus probed where DEER does.
+CREATE OR REPLACE VIEW other_gate_outcomes AS
 WITH gross AS (
-    SELECT rule_id, scope, count(*) FILTER (gross_saving > 0) / count(*) AS gross_share
+    SELECT rule_id, scope, exact_mean(drop_pp, 11) AS drop_pp, exact_mean(gross_saving, 11) AS saving,
+           count(*) FILTER (gross_saving > 0) / count(*) AS positive_share, sum(n) AS trajectories
     FROM environment_metrics GROUP BY ALL
+), figures AS (
+    SELECT 'free_probes' AS terms, scope, family, drop_pp, saving, positive_share, trajectories
+    FROM gross JOIN rules USING (rule_id)
+    UNION ALL
+    SELECT 'boundaries', scope, 'consensus', drop_pp, net_saving, positive_share, NULL
+    FROM rule_variants WHERE variant = 'boundary'
 )
-SELECT scope, gate, family, count(*) AS rules,
-       count(*) FILTER (drop_pp <= max_drop_pp AND gross_saving >= min_net_saving
-                        AND gross_share >= min_positive_share) AS passing
-FROM rule_summary JOIN gross USING (rule_id, scope) JOIN rules USING (rule_id) CROSS JOIN gates
-WHERE scope IN (SELECT scope FROM scopes WHERE state = 'complete')
+SELECT terms, scope, gate, family, count(*) AS rules,
+       count(*) FILTER (drop_pp <= max_drop_pp AND saving >= min_net_saving
+                        AND positive_share >= min_positive_share) AS passing
+FROM figures JOIN scopes USING (scope) CROSS JOIN gates
+WHERE state = 'complete' AND coalesce(figures.trajectories = expected_trajectories, true)
 GROUP BY ALL;
 
 -- An arm is a family, or the consensus rules moved to DEER's positions.
@@ -48,7 +55,8 @@ GROUP BY scope, band, arm;
 -- parts are differences in gross saving, so the three add up to the gap.
 CREATE OR REPLACE VIEW gap_split AS
 WITH best AS (
-    SELECT scope, gate, arm, arg_max(struct_pack(net := net_saving, gross := gross_saving), (net_saving, gross_saving)) AS saving
+    SELECT scope, gate, arm,
+           arg_max(struct_pack(net := net_saving, gross := gross_saving), (net_saving, gross_saving)) AS saving
     FROM arms JOIN gates ON drop_pp <= max_drop_pp GROUP BY ALL
 ), sides AS (
     SELECT scope, gate, any_value(saving) FILTER (arm = 'consensus') AS own,

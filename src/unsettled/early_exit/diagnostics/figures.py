@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from unsettled.early_exit import replay
 from unsettled.early_exit.diagnostics.intervals import Ratios, macro_interval
 from unsettled.early_exit.diagnostics.reader import Reader, readable
-from unsettled.early_exit.diagnostics.tables import FIGURES, RULE_STOPS
+from unsettled.early_exit.diagnostics.tables import FIGURES, RULE_INTERVALS, RULE_STOPS
 from unsettled.early_exit.rules import decisions
 from unsettled.early_exit.rules.probes import Reals
 from unsettled.early_exit.rules.rule import Rule
@@ -37,10 +37,14 @@ def with_intervals(
         drop, net, gross = _amounts(sums)
         drops.append(Ratios(drop, sums["n"][..., 0]))
         savings.append(Ratios(np.concatenate([net, gross], axis=2), sums["baseline_tokens"][..., 0]))
-    # [figures, value and ends, rules]
-    found = np.array([macro_interval(drops, -100, 100), *np.split(macro_interval(savings, 0, 1), 2, axis=1)])
-    names = [f"{figure}{end}" for figure in FIGURES for end in ("", "_low", "_high")]
-    problems = sum(benchmark.sizes.shape[1] for benchmark in drops)
+    # Pooled, the scope is one environment in which a problem's trajectories are added up.
+    pooled = Ratios(
+        *(np.concatenate([a.sum(axis=0) for a in parts])[None] for parts in zip(*drops, strict=True))
+    )
+    saved = np.split(macro_interval(savings, 0, 1), 2, axis=1)
+    found = np.array([macro_interval(drops, -100, 100), *saved, macro_interval([pooled], -100, 100)])
+    names = RULE_INTERVALS.schema.names[3:]
+    problems = pooled.sizes.size
     for rule_id, values in zip(ids, found.reshape(len(names), -1).T.round(11).tolist(), strict=True):
         yield {"rule_id": rule_id, "problems": problems} | dict(zip(names, values, strict=True))
 

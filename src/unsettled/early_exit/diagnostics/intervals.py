@@ -1,8 +1,8 @@
 """95% intervals of macro averages, by a Bayesian bootstrap over problems.
 
-Each draw gives every problem one random weight, which all its seeds and models share. A plain bootstrap has no
-width when no problem shows a loss, so two imagined problems at the ends of the figure's range take part with
-half a problem's weight each (Jeffreys' prior), spread over the benchmarks.
+Each draw gives every problem one random weight, which all its seeds and models share. A plain bootstrap has
+no width when no problem shows a loss, so two imagined problems at the ends of the figure's range take part
+with half a problem's weight each (Jeffreys' prior), spread over the benchmarks.
 """
 
 from collections.abc import Sequence

@@ -26,7 +26,7 @@ from unsettled.store.identity import digest
 from unsettled.store.manifest import Manifest, Shard
 
 STAGE = "diagnose"
-VERSION = 1  # raise it when the stage would store anything else
+VERSION = 2  # raise it when the stage would store anything else
 BUDGET_SHARES = (1, 0.75, 0.5, 0.25)
 
 

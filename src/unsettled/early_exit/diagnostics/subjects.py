@@ -24,16 +24,23 @@ class Subject:
         return self.role in ("selected", "best", "closest", "control")
 
     def row(self) -> dict[str, object]:
-        named = {"rule_id": self.rule.id, "role": self.role, "headline": self.headline, "gate": self.gate}
-        return named | {"family": self.rule.signal.name, "window_size": self.rule.knobs.get("window_size")}
+        return {
+            "rule_id": self.rule.id,
+            "role": self.role,
+            "headline": self.headline,
+            "gate": self.gate,
+            "family": self.rule.signal.name,
+            "window_size": self.rule.knobs.get("window_size"),
+            "banks": sorted(self.rule.banks),
+        }
 
 
 def choose(protocol: Protocol, selected: Mapping[str, str]) -> list[Subject]:
     by_id = {rule.id: rule for rule in protocol.rules}
     with database.connect(protocol.store, CATALOG) as views:
         leaders = views.execute(
-            "SELECT rule_id, if(passing > 0, 'best', 'closest'), gate FROM gate_outcomes JOIN gates USING (gate) "
-            "WHERE scope = ? ORDER BY rank, family",
+            "SELECT rule_id, if(passing > 0, 'best', 'closest'), gate "
+            "FROM gate_outcomes JOIN gates USING (gate) WHERE scope = ? ORDER BY rank, family",
             [protocol.gates.select_on],
         ).fetchall()
     return [

@@ -14,6 +14,7 @@ DIAGNOSED_RULES = Table(
     "diagnosed_rules",
     pa.schema(
         {"rule_id": TEXT, "role": TEXT, "headline": FLAG, "gate": TEXT, "family": TEXT, "window_size": INT}
+        | {"banks": pa.list_(TEXT)}
     ),
 )
 BASELINES = Table(
@@ -33,7 +34,7 @@ RULE_INTERVALS = Table(
     "rule_intervals",
     pa.schema(
         {"rule_id": TEXT, "scope": TEXT, "problems": INT}
-        | {f"{figure}{end}": REAL for figure in FIGURES for end in ("", "_low", "_high")}
+        | {f"{figure}{end}": REAL for figure in (*FIGURES, "pooled_drop_pp") for end in ("", "_low", "_high")}
     ),
 )
 RULE_VARIANTS = Table(
@@ -46,8 +47,9 @@ RULE_VARIANTS = Table(
 CHANCES = Table(
     "chances", pa.schema({"trajectory_id": TEXT, "family": TEXT, "schedule": TEXT, "chances": INT})
 )
+ERROR_LABELS = Table("error_labels", pa.schema(dict.fromkeys(("source", "sheet", "item", "label"), TEXT)))
 
 CATALOG = Catalog(
-    (DIAGNOSED_RULES, BASELINES, RULE_STOPS, RULE_INTERVALS, RULE_VARIANTS, CHANCES),
-    tuple(Path(__file__).with_name(name) for name in ("trajectories.sql", "comparisons.sql")),
+    (DIAGNOSED_RULES, BASELINES, RULE_STOPS, RULE_INTERVALS, RULE_VARIANTS, CHANCES, ERROR_LABELS),
+    tuple(Path(__file__).with_name(name) for name in ("trajectories.sql", "comparisons.sql", "taxonomy.sql")),
 )
