@@ -166,6 +166,15 @@ def test_a_rerun_replaces_a_truncated_shard(study, table):
     assert (study.calls()[None] > 10) == (table == "trajectories")
 
 
+def test_a_later_model_that_can_never_fit_is_refused_before_the_first_runs(study, monkeypatch):
+    monkeypatch.setattr(study.engine, "gpus", lambda model, _: 64 * (model.id == "large"), raising=False)
+    tokens = study.config().models["smollm2"].tokenizer
+    large = "model=[smollm2,custom]", "models.custom.id=large", f"models.custom.tokenizer={tokens}"
+    with pytest.raises(InputError, match="needs 64 GPU"):
+        study.collect(*large)
+    assert not study.calls()
+
+
 def test_a_run_stops_when_another_changes_its_experiment(study, monkeypatch):
     def meanwhile(*_):
         monkeypatch.undo()

@@ -6,6 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, count
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -17,6 +18,7 @@ from unsettled.engines.interface import EngineDied
 from unsettled.engines.placement import Placement, autoscalable_nodes, place
 from unsettled.engines.settings import EngineSettings, ModelProfile
 from unsettled.errors import InputError
+from unsettled.settings import RaySettings
 
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
@@ -55,6 +57,14 @@ def run_jobs(
         yield from pool.run(job, chain([first], items))
 
 
+def find_room(where: RaySettings, settings: EngineSettings, models: Sequence[ModelProfile]) -> Placement:
+    """On the Ray that is running. Raises InputError if the models can never fit."""
+    import ray
+
+    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return place(settings, models, alive, autoscalable_nodes() if where.address else ())
+
+
 def release(cluster: Cluster) -> None:
     """Unload the cluster's models and give back their GPUs."""
     if pool := _pools.pop(cluster, None):
@@ -72,7 +82,7 @@ class Replica:
 class Pool:
     def __init__(self, settings: EngineSettings, models: tuple[ModelProfile, ...], cluster: Cluster) -> None:
         self.settings, self.models, self.store = settings, models, cluster.store
-        self.joined = cluster.settings.address is not None
+        self._place = partial(find_room, cluster.settings, settings, models)
         self.names = " and ".join(model.id for model in models)
         self.placement = self._place()
         log.info("Loading %s on the %s engine", self.names, settings.name)
@@ -181,12 +191,6 @@ class Pool:
             ray.kill(replica.actor)
             index = self.replicas.index(replica)
             self.replicas[index] = self._spawn(index, losses if replica.loading else 0)
-
-    def _place(self) -> Placement:
-        import ray
-
-        alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        return place(self.settings, self.models, alive, autoscalable_nodes() if self.joined else ())
 
 
 def _lost() -> tuple[type[Exception], ...]:

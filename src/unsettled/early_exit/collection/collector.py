@@ -19,7 +19,7 @@ from unsettled.early_exit.collection.plan import Lot, Plan, make_plan
 from unsettled.early_exit.collection.recipe import Setup, bank_key
 from unsettled.early_exit.tables import PROBES, TRAJECTORIES
 from unsettled.early_exit.traces import Batch
-from unsettled.engines.pool import run_jobs
+from unsettled.engines.pool import find_room, run_jobs
 from unsettled.engines.settings import ModelProfile
 from unsettled.errors import InputError
 from unsettled.progress import progress
@@ -38,6 +38,9 @@ def collect(cluster: Cluster, setup: Setup) -> None:
     plan = make_plan(setup, store)
     preflight.check_engine(setup, plan)
     preflight.check_models(setup, plan)
+    for model in plan.work():  # the last model's lack of room must not show only after hours on the first
+        cluster.start()
+        find_room(cluster.settings, setup.engine, [model])
     for lot in plan.lots:
         if lot.outdated:
             _revise(store, lot)
