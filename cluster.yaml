@@ -1,7 +1,7 @@
 # A small head and GPU workers that come and go with the work, on AWS: `ray up cluster.yaml`.
 # The nodes share no disk: give jobs an s3:// STORAGE_ROOT. docs/cluster.md says what to change first.
 cluster_name: unsettled
-max_workers: 8
+max_workers: 10
 upscaling_speed: 2.0
 idle_timeout_minutes: 10
 auth_mode: token

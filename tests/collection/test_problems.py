@@ -55,6 +55,7 @@ def test_splits_are_stratified_seeded_and_blind_to_the_files_order(tmp_path):
         abs(cells[level, split] - 500 / 7 / 5) < 1.5 for level in range(7) for split in ("dev", "test")
     )
     random.Random(0).shuffle(rows)
+    rows[0]["level"] = f" {rows[0]['level']}."  # the same stratum, typed another way
     assert splits(load(write(tmp_path / "b.jsonl", rows), stratify=("level",))) == splits(problems)
     assert splits(load(tmp_path / "b.jsonl", seed=1, stratify=("level",))) != splits(problems)
 

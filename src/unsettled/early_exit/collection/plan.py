@@ -49,12 +49,12 @@ class Plan:
     lots: list[Lot]
 
     def work(self) -> dict[ModelProfile, list[Lot]]:
-        """By model, so that each loads once."""
+        """By model, so that each loads once. The largest budgets go first, so that they end with the rest."""
         lots = defaultdict(list)
         for lot in self.lots:
             if lot.batch is None or lot.lacking:
                 lots[lot.model].append(lot)
-        return dict(lots)
+        return {model: sorted(own, key=lambda lot: -lot.recipe.budget) for model, own in lots.items()}
 
     def publish(self, store: Store, banks: Collection[str]) -> None:
         self.stage.publish(store, banks, [lot.batch for lot in self.lots if lot.batch])

@@ -103,7 +103,7 @@ def split_rows(
     for where, row in rows:
         problem, cells = canonical(row.problem), row.model_extra or {}
         unseen -= cells.keys()
-        strata.setdefault(problem, tuple(str(cells.get(column, "")) for column in columns))
+        strata.setdefault(problem, tuple(_stratum(cells.get(column)) for column in columns))
         if row.split and stated.setdefault(problem, row.split) != row.split:
             raise InputError(
                 f"{where}: this problem is in {row.split} here and in {stated[problem]} above. "
@@ -112,6 +112,10 @@ def split_rows(
     if unseen:
         raise InputError(f"`stratify` names the column {min(unseen)}, which no problem has")
     return assign(strata, {canonical(p.problem): p.split for p in earlier} | stated, settings)
+
+
+def _stratum(cell: object) -> str:
+    return "" if cell is None else canonical(str(cell)).rstrip(".")
 
 
 def _ids(texts: Mapping[int, str], earlier: Iterable[Problem]) -> dict[int, int]:
