@@ -127,7 +127,7 @@ def require_visible(store: Store, name: str = FORMAT_FILE) -> None:
         if store.files.get(name) is not None:
             return
         reason = ""
-    except OSError as error:
+    except InputError as error:
         reason = f" ({error})"
     raise InputError(
         f"storage.root={store.files.root} is not visible from the Ray node at "

@@ -1,7 +1,6 @@
 """Looking at what is stored."""
 
 import logging
-from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
@@ -51,14 +50,14 @@ def status(config: Config) -> pa.Table:
     hashes = _hashes(config) if "sweep" in manifests else {}
     rows |= {stage: _state(store, manifest, hashes) for stage, manifest in manifests.items()}
     for table in (table for catalog in CATALOGS for table in catalog.tables if table.log):
-        if faults := _faults(store, store.log_names(table)):
+        if faults := store.faults(store.log_names(table)):
             rows[table.name] = "damaged", _first(faults)
     states, details = ([row[i] for row in rows.values()] for i in range(2))
     return pa.table({"stage": list(rows), "state": states, "detail": details})
 
 
 def _state(store: Store, manifest: Manifest, hashes: dict[str, str]) -> tuple[str, str]:
-    if faults := _faults(store, [store.shard_name(shard.table, shard.key) for shard in manifest.shards]):
+    if faults := store.faults([store.shard_name(shard.table, shard.key) for shard in manifest.shards]):
         return "damaged", _first(faults)
     if changed := [name for name, value in hashes.items() if manifest.settings.get(name, value) != value]:
         return "stale", f"changed since: {', '.join(changed)}"
@@ -77,11 +76,6 @@ def _hashes(config: Config) -> dict[str, str]:
     except InputError as error:
         log.warning("The stored sweep cannot be compared with this configuration: %s", error)
         return {}
-
-
-def _faults(store: Store, names: list[str]) -> list[str]:
-    with ThreadPoolExecutor(pa.cpu_count()) as threads:
-        return [fault for fault in threads.map(store.fault, names) if fault]
 
 
 def _first(findings: list[str]) -> str:

@@ -47,9 +47,9 @@ def measure(
                 grades_key = grade_keys[environment.place.benchmark, environment.place.split]
                 key = digest(block.digest, grades_key, replace(environment, scope="", problems=0))
                 shards.append(Shard(RULE_METRICS.name, key))
-                if not store.has(RULE_METRICS, key):
-                    tasks.append((store, key, environment, grades_key, block))
-    if tasks:
+                tasks.append((store, key, environment, grades_key, block))
+    lacking = store.lacking(RULE_METRICS, [task[1] for task in tasks])
+    if tasks := [task for task in tasks if task[1] in lacking]:
         tasks.sort(key=lambda task: -task[2].trajectories * len(task[4].groups))  # no long task comes last
         cluster.start()
         with progress("Replaying rules", len(tasks)) as advance:

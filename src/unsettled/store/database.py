@@ -1,5 +1,6 @@
 """DuckDB views over one experiment, as a connection or as a script for plain DuckDB."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
+import pyarrow.dataset as ds
 
 from unsettled.errors import InputError
 from unsettled.store.schema import Catalog, Table
@@ -26,48 +28,55 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def script(store: Store, *catalogs: Catalog) -> str:
-    """SQL that defines every view of the catalogs over what the experiment has published."""
-    names = defaultdict(list)
-    for manifest in store.manifests():
-        if store.is_current(manifest):
-            for shard in manifest.shards:
-                names[shard.table].append(store.shard_name(shard.table, shard.key))
+def export(store: Store, *catalogs: Catalog) -> None:
+    """Leave the views beside the manifests as a script, for people who have DuckDB but not this package."""
     statements = [f"SET VARIABLE root = {literal(store.files.root.rstrip('/') + '/')};"]
     with scratch() as database:
-        for catalog in catalogs:
-            for table in catalog.tables:
-                files = store.log_names(table) if table.log else list(dict.fromkeys(names[table.name]))
-                rows = _scan(files) if files else _nothing(database, table)
-                statements.append(f"CREATE OR REPLACE VIEW {table.name} AS {rows};")
-            statements += [path.read_text(encoding="utf-8") for path in catalog.views]
-    return "\n".join(statements)
-
-
-def export(store: Store, *catalogs: Catalog) -> None:
-    """Leave the views beside the manifests, for people who have DuckDB but not this package."""
-    store.files.put(f"experiments/{store.experiment}/views.sql", script(store, *catalogs).encode())
+        for table, files in _published(store, catalogs):
+            rows = _scan(files) if files else _nothing(database, table)
+            statements.append(f"CREATE OR REPLACE VIEW {table.name} AS {rows};")
+    script = "\n".join([*statements, _derived(catalogs)])
+    store.files.put(f"experiments/{store.experiment}/views.sql", script.encode())
 
 
 @contextmanager
 def connect(store: Store, *catalogs: Catalog) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Arrow reads the files: it reaches object storage with no extension and, unlike DuckDB, checks checksums."""
+    checked = ds.ParquetFragmentScanOptions(page_checksum_verification=True)
+    parquet = ds.ParquetFileFormat(default_fragment_scan_options=checked)
     with scratch() as database:
-        if not store.files.is_local:
-            from fsspec.implementations.arrow import ArrowFSWrapper
-
-            database.register_filesystem(ArrowFSWrapper(store.files.filesystem))
+        for table, files in _published(store, catalogs):
+            paths = list(map(store.files.path, files))
+            rows = ds.FileSystemDataset.from_paths(paths, table.schema, parquet, store.files.filesystem)
+            database.register(table.name, rows)
+        database.execute(_derived(catalogs))
         try:
-            database.execute(script(store, *catalogs))
             yield database
-        except duckdb.Error as error:
-            in_store = f"{store.files.root}/shards/" in str(error)
-            advice = "\nA shard is missing or damaged: `unsettled status` names it." if in_store else ""
-            raise InputError(f"{error}{advice}") from error
+        except (duckdb.Error, OSError, pa.ArrowException) as error:
+            if not re.search("arrow_scan|IOError|Parquet input source", str(error)):
+                raise InputError(str(error)) from error
+            faults = store.faults([name for _, files in _published(store, catalogs) for name in files])
+            raise InputError(faults[0] if faults else str(error)) from error
 
 
 def query(database: duckdb.DuckDBPyConnection, sql: str, *parameters: Any) -> pa.Table:
     result = database.sql(sql, params=parameters or None)
     return pa.table({}) if result is None else result.to_arrow_table()
+
+
+def _published(store: Store, catalogs: Sequence[Catalog]) -> list[tuple[Table, list[str]]]:
+    """Each table with the names of its files."""
+    names: dict[str, dict[str, None]] = defaultdict(dict)
+    for manifest in filter(store.is_current, store.manifests()):
+        for shard in manifest.shards:
+            names[shard.table][store.shard_name(shard.table, shard.key)] = None
+    tables = [table for catalog in catalogs for table in catalog.tables]
+    files = store.files.each(lambda t: store.log_names(t) if t.log else list(names[t.name]), tables)
+    return list(zip(tables, files, strict=True))
+
+
+def _derived(catalogs: Sequence[Catalog]) -> str:
+    return "\n".join(path.read_text(encoding="utf-8") for catalog in catalogs for path in catalog.views)
 
 
 def _scan(files: Sequence[str]) -> str:

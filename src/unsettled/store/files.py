@@ -2,20 +2,29 @@
 
 import os
 import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
 
 from unsettled.errors import InputError
 
+T, R = TypeVar("T"), TypeVar("R")
+REQUESTS_AT_ONCE = 16
+
 
 @cache
 def _mount(root: str) -> tuple[fs.FileSystem, str]:
-    try:
-        return fs.FileSystem.from_uri(root.rstrip("/")) if "://" in root else (fs.LocalFileSystem(), root)
+    if "://" not in root:
+        return fs.LocalFileSystem(), root
+    try:  # a small object then takes one request, not a multipart upload's three
+        return fs.FileSystem.from_uri(root.rstrip("/") + "?allow_delayed_open=true" * root.startswith("s3:"))
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"storage.root cannot be opened: {error}") from error
 
@@ -38,15 +47,25 @@ class Files:
         return f"{_mount(self.root)[1]}/{name}"
 
     def names(self, folder: str, suffix: str) -> list[str]:
-        found = self.filesystem.get_file_info(fs.FileSelector(self.path(folder), allow_not_found=True))
+        with self._reading(folder):
+            found = self.filesystem.get_file_info(fs.FileSelector(self.path(folder), allow_not_found=True))
         return sorted(f"{folder}/{info.base_name}" for info in found if info.base_name.endswith(suffix))
 
     def get(self, name: str) -> bytes | None:
-        try:
-            with self.filesystem.open_input_stream(self.path(name), compression=None) as stream:
-                return stream.read()
-        except FileNotFoundError:
-            return None
+        with (
+            self._reading(name),
+            suppress(FileNotFoundError),
+            self.filesystem.open_input_file(self.path(name)) as file,
+        ):
+            return file.read()
+        return None
+
+    def each(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """`function` of each item: several at a time in object storage, where every request is a wait."""
+        if self.is_local or len(items) < 2:
+            return list(map(function, items))
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
+            return list(threads.map(function, items))
 
     def put(self, name: str, content: bytes | pa.Buffer) -> None:
         try:
@@ -59,6 +78,13 @@ class Files:
             raise InputError(
                 f"cannot write {self.path(name)}: {error.strerror or error}. Nothing stored was changed."
             ) from error
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"cannot read {self.path(name)}: {error}") from error
 
 
 def write_atomically(path: Path, content: bytes | pa.Buffer) -> None:

@@ -4,10 +4,12 @@ Shards are named by their identity and shared by all experiments, so a rerun fin
 two runs cannot spoil each other's files. A shard shows in an experiment's views once a manifest lists it.
 """
 
+import re
 import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from unsettled.store.manifest import Manifest, Shard
 from unsettled.store.schema import FORMAT_VERSION, Table
 
 FORMAT_FILE = "format.json"
+_parquet = partial(pq.ParquetFile, page_checksum_verification=True, pre_buffer=True)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Store:
     def open(cls, root: str, experiment: str, borrowed: dict[str, str] | None = None) -> "Store":
         if "://" not in root:
             root = str(Path(root).expanduser().resolve())
+        elif re.search("[@?]", root):
+            raise InputError("storage.root may hold no key or option. Set them in the AWS_* variables.")
         if "/runtime_resources/working_dir_files/" in root:
             raise InputError(
                 f"storage.root is {root}, inside the job's temporary copy of its working directory, where "
@@ -66,22 +71,16 @@ class Store:
         return f"shards/{table}/{key}.parquet"
 
     def has(self, table: Table, key: str) -> bool:
-        """Whether the shard is there and whole. A truncated one counts as absent, so a rerun replaces it."""
-        try:
-            self._open(self.shard_name(table.name, key)).close()
-        except (OSError, pa.ArrowInvalid):
-            return False
-        return True
+        """Whether the shard is there and whole. A damaged one counts as absent, so a rerun replaces it."""
+        return self._fault(self.shard_name(table.name, key)) is None
 
-    def fault(self, name: str) -> str | None:
-        """What is wrong with a stored Parquet file, going by every page's checksum."""
-        try:
-            with self._open(name) as file:
-                for _ in file.iter_batches(4096, use_threads=False):
-                    pass
-        except (OSError, pa.ArrowException) as error:
-            return str(self._damaged(name, error))
-        return None
+    def lacking(self, table: Table, keys: Sequence[str]) -> set[str]:
+        found = self.files.each(lambda key: self.has(table, key), keys)
+        return {key for key, whole in zip(keys, found, strict=True) if not whole}
+
+    def faults(self, names: Sequence[str]) -> list[str]:
+        """What is wrong with these stored Parquet files, going by every page's checksum."""
+        return [fault for fault in self.files.each(self._fault, names) if fault]
 
     def keys(self, table: Table) -> list[str]:
         return [Path(name).stem for name in self.files.names(f"shards/{table.name}", ".parquet")]
@@ -132,13 +131,11 @@ class Store:
         return f"experiments/{self.borrowed.get(stage, self.experiment)}/manifests/{stage}.json"
 
     def _decode(self, name: str, kind: type[Any]) -> Any:
+        content = self.files.get(name)
         try:
-            content = self.files.get(name)
             return None if content is None else msgspec.json.decode(content, type=kind)
-        except OSError as error:
-            raise InputError(f"cannot read {self.files.path(name)}: {error}") from error
-        except msgspec.DecodeError as error:
-            raise self._damaged(name, error) from error
+        except ValueError as error:
+            raise InputError(self._damaged(name, error)) from error
 
     def _put(self, name: str, table: Table, rows: pa.Table) -> None:
         schema = table.schema.with_metadata({"unsettled.format": str(FORMAT_VERSION)})
@@ -147,23 +144,32 @@ class Store:
         self.files.put(name, sink.getvalue())
 
     def _get(self, names: Sequence[str], table: Table, columns: Sequence[str] | None) -> pa.Table:
-        columns = list(columns or table.schema.names)
-        parts = [table.schema.empty_table().select(columns)]
-        for name in names:
+        wanted = list(columns or table.schema.names)
+
+        def read(name: str) -> pa.Table:
             try:
-                with self._open(name) as file:
-                    parts.append(file.read(columns, use_threads=False))
+                with _parquet(self.files.path(name), filesystem=self.files.filesystem) as file:
+                    return file.read(wanted, use_threads=False)
             except (OSError, pa.ArrowException) as error:
-                raise self._damaged(name, error) from error
-        return pa.concat_tables(parts)
+                raise InputError(
+                    self._fault(name) or f"cannot read {self.files.path(name)}: {error}"
+                ) from error
 
-    def _open(self, name: str) -> pq.ParquetFile:
-        path = self.files.path(name)
-        return pq.ParquetFile(path, filesystem=self.files.filesystem, page_checksum_verification=True)
+        return pa.concat_tables([table.schema.empty_table().select(wanted), *self.files.each(read, names)])
 
-    def _damaged(self, name: str, error: Exception) -> InputError:
-        if isinstance(error, FileNotFoundError):
-            return InputError(f"{self.files.path(name)} is missing. Rerun the command that wrote it.")
-        return InputError(
-            f"{self.files.path(name)} is damaged ({error}). Delete it and rerun the command that wrote it."
+    def _fault(self, name: str) -> str | None:
+        """Fetching comes first and raises, so that a network's failure is never taken for a lost shard."""
+        if (content := self.files.get(name)) is None:
+            return f"{self.files.path(name)} is missing. Rerun the command that wrote it."
+        try:
+            for _ in _parquet(pa.BufferReader(content)).iter_batches(4096, use_threads=False):
+                pass
+        except (OSError, ValueError, pa.ArrowException) as error:
+            return self._damaged(name, error)
+        return None
+
+    def _damaged(self, name: str, error: Exception) -> str:
+        reason = " ".join(str(error).split())
+        return (
+            f"{self.files.path(name)} is damaged ({reason}). Delete it and rerun the command that wrote it."
         )
