@@ -10,7 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -61,6 +62,13 @@ def nodes():
                 AuthenticationTokenLoader.instance().reset_cache()
 
 
+def drivers():
+    """Processes that start with the slow imports done."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["transformers.models.auto.tokenization_auto", "ray"])
+    return context
+
+
 def until(condition):
     deadline = time.monotonic() + 300
     while not condition():
@@ -82,8 +90,11 @@ def assert_whole(study, problems):
 
 def stored(study):
     """The problems whose trajectories are on disk, as drafts or in shards."""
-    files = study.root.glob("shards/trajector*/*.parquet")
-    return {n for file in files for n in pq.read_table(file, columns=["problem_id"])[0].to_pylist()}
+    found = set()
+    for file in study.root.glob("shards/trajector*/*.parquet"):
+        with suppress(FileNotFoundError), file.open("rb") as opened:  # a running driver deletes drafts
+            found.update(pq.read_table(opened, columns=["problem_id"])[0].to_pylist())
+    return found
 
 
 def generations(study):
@@ -126,12 +137,10 @@ def test_a_killed_driver_loses_only_work_in_flight(nodes, tmp_path, thinker):
     overrides = *thinker, f"ray.address={nodes.address}"
     study, rng = watched(tmp_path, *overrides), random.Random(0)
     write_problems(study.problems, range(PROBLEMS))
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["transformers.models.auto.tokenization_auto", "ray"])
     checkpoints = []
     for _ in range(DRIVER_KILLS):
         target = len(generations(study)) + rng.randint(3, 7)
-        driver = context.Process(target=collect_slowly, args=(tmp_path, overrides))
+        driver = drivers().Process(target=collect_slowly, args=(tmp_path, overrides))
         driver.start()
         until(lambda: len(generations(study)) >= target or not driver.is_alive())  # noqa: B023
         time.sleep(rng.uniform(0, 0.15))
@@ -145,6 +154,20 @@ def test_a_killed_driver_loses_only_work_in_flight(nodes, tmp_path, thinker):
     for begun, safe in checkpoints:
         assert safe.isdisjoint(generation["problem"] for generation in generations(study)[begun:])
     assert_whole(study, PROBLEMS)
+
+
+def test_two_drivers_on_one_store_end_right_or_say_why_not(nodes, tmp_path, thinker):
+    overrides = *thinker, f"ray.address={nodes.address}"
+    study = watched(tmp_path, *overrides)
+    write_problems(study.problems, range(20))
+    (tmp_path / "hold").write_text("0")
+    with ProcessPoolExecutor(2, drivers()) as processes:
+        runs = [processes.submit(collect_slowly, tmp_path, overrides) for _ in range(2)]
+        until(lambda: len({g["pid"] for g in generations(study)}) == 2 or any(run.done() for run in runs))
+        (tmp_path / "hold").unlink()
+    errors = [run.exception() for run in runs]
+    assert None in errors and all(error is None or "another run changed" in str(error) for error in errors)
+    assert_whole(study, 20)
 
 
 def test_a_store_that_a_node_sees_differently_is_refused(nodes, tmp_path, monkeypatch):

@@ -80,6 +80,17 @@ def test_a_bad_row_is_named_and_nothing_of_its_file_shows(study, change, message
     assert not list(study.root.rglob("manifests/*"))
 
 
+@pytest.mark.parametrize("odd", ["a second trace of one problem", "a seed for each request"])
+def test_a_seed_that_few_problems_have_is_refused(study, odd):
+    rows = [ROW | {"problem": f"Problem {n}", "split": "dev"} for n in range(5)]
+    repeated, seeded = (
+        [*rows, rows[0] | {"reasoning": "Again."}],
+        [r | {"seed": n} for n, r in enumerate(rows)],
+    )
+    with pytest.raises(InputError, match="only 1 of 5 dev problems"):
+        bring(study, repeated if "second" in odd else seeded)
+
+
 def test_a_thinking_trace_is_refused_under_a_profile_that_cannot_think(tmp_path):
     with pytest.raises(InputError, match="line 1: this trace has a </think>"):
         bring(Study(tmp_path), [ROW | {"reasoning": "Hm.</think>4"}])

@@ -5,7 +5,6 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from typing import cast
 
@@ -137,5 +136,4 @@ def _discard_drafts(store: Store, done: Sequence[Done]) -> None:
         with suppress(OSError):  # a draft that stays costs only space
             store.files.filesystem.delete_file(store.files.path(store.shard_name(draft[0].name, draft[1])))
 
-    with ThreadPoolExecutor(16) as threads:  # in object storage each is a round trip
-        threads.map(discard, [draft for result in done for draft in result.drafts])
+    store.files.each(discard, [draft for result in done for draft in result.drafts])

@@ -6,6 +6,7 @@ gathers drafts into the shards that the views show, and then deletes them.
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ from unsettled.engines.caller import Caller, CallFailed
 from unsettled.engines.interface import Request
 from unsettled.engines.ledger import Tag
 from unsettled.engines.tokenizer import ChatTokenizer
+from unsettled.errors import InputError
 from unsettled.grading.extraction import final_answer
 from unsettled.store.identity import derive_seed, digest
 from unsettled.store.schema import Table
@@ -93,7 +95,10 @@ def prompt_ids(tokenizer: ChatTokenizer, user_turn: str) -> list[int]:
 
 async def _stored(caller: Caller, table: Table, key: str) -> pa.Table | None:
     store = caller.store
-    return await asyncio.to_thread(lambda: store.read(table, [key]) if store.has(table, key) else None)
+    if await asyncio.to_thread(store.has, table, key):
+        with suppress(InputError):  # another run has just gathered it
+            return await asyncio.to_thread(store.read, table, [key])
+    return None
 
 
 async def _generate(caller: Caller, job: Job) -> pa.Table:

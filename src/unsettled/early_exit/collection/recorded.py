@@ -7,8 +7,8 @@ import itertools
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from unsettled.early_exit.collection.job import prompt_ids
 from unsettled.early_exit.collection.preflight import check_template
@@ -16,12 +16,18 @@ from unsettled.early_exit.collection.problems import Problem, ProblemRow, split_
 from unsettled.early_exit.collection.recipe import Setup
 from unsettled.early_exit.collection.splits import canonical
 from unsettled.early_exit.collection.stage import Stage
-from unsettled.early_exit.collection.transcripts import Entry, output, read_entries
+from unsettled.early_exit.collection.transcripts import (
+    Entry,
+    Trace,
+    output,
+    read_entries,
+    too_long,
+    trajectories,
+)
 from unsettled.early_exit.tables import TRAJECTORIES
 from unsettled.early_exit.traces import Batch, Place
-from unsettled.engines.tokenizer import ChatTokenizer, load_tokenizer
+from unsettled.engines.tokenizer import load_tokenizer
 from unsettled.errors import InputError
-from unsettled.grading.extraction import final_answer
 from unsettled.store.identity import digest
 from unsettled.store.records import column_name
 from unsettled.store.store import Store
@@ -31,15 +37,7 @@ log = logging.getLogger(__name__)
 SOURCE = "recorded"
 MOST_CHARS_PER_TOKEN = 32  # a text that is longer than a context of such tokens is refused untokenized
 Problems = dict[tuple[str, str], Problem]  # by benchmark and text
-
-
-@dataclass(frozen=True)
-class Trace:
-    entry: Entry
-    place: Place
-    problem: Problem
-    prompt: list[int]
-    text: str
+Texts = dict[tuple[str, str, int], dict[int, str]]  # by model, benchmark and problem: each seed's digest
 
 
 def import_traces(store: Store, setup: Setup, path: Path) -> None:
@@ -55,10 +53,11 @@ def import_traces(store: Store, setup: Setup, path: Path) -> None:
     batches = [batch for batch in stage.batches if store.has(TRAJECTORIES, batch.key)]
     plan, unanswered = {Place.of(row): row for row in stage.environments}, 0
     longest: Counter[str] = Counter()
-    new = _new_traces(setup, read_entries(setup, path), problems, _stored_texts(store, batches))
+    texts = _stored_texts(store, batches)
+    new = _new_traces(setup, read_entries(setup, path), problems, texts)
     for traces in _by_place(new, setup.collect.batch_size):
         place, model = traces[0].place, traces[0].entry.model
-        rows = TRAJECTORIES.from_rows(_rows(load_tokenizer(setup.models[model]), traces))
+        rows = TRAJECTORIES.from_rows(trajectories(load_tokenizer(setup.models[model]), traces))
         key = digest(place, [(t.problem, t.prompt, t.text, t.entry.row.is_finished) for t in traces])
         store.write(TRAJECTORIES, key, rows)
         batches.append(Batch(place, key, len(rows)))
@@ -66,8 +65,6 @@ def import_traces(store: Store, setup: Setup, path: Path) -> None:
         longest[place.benchmark] = max(longest[place.benchmark], *rows["tokens"].to_pylist())
         ends = rows.select(["finished", "final_answer"]).to_pylist()
         unanswered += sum(end["finished"] and not end["final_answer"] for end in ends)
-    if unanswered:
-        log.warning("%d finished traces give no final answer, and count as wrong.", unanswered)
 
     stored: Counter[Place] = Counter()
     for batch in batches:
@@ -76,6 +73,9 @@ def import_traces(store: Store, setup: Setup, path: Path) -> None:
         environment["problems"] = max(environment["problems"], stored[place])
         # The budget that they were recorded under is unknown, but no trace is longer than it.
         environment["budget"] = max(environment["budget"], longest[place.benchmark])
+    _refuse_thin_seeds(path, plan, problems, texts)
+    if unanswered:
+        log.warning("%d finished traces give no final answer, and count as wrong.", unanswered)
     stage.environments, stage.problems, stage.batches = list(plan.values()), list(problems.values()), batches
     stage.publish(store, setup.collect.banks)
 
@@ -85,12 +85,11 @@ def _problems(setup: Setup, entries: Iterable[Entry], earlier: Sequence[Problem]
     stated: dict[str, dict[tuple[object, ...], tuple[str, ProblemRow]]] = defaultdict(dict)
     strata = {name: set(map(column_name, b.stratify)) for name, b in setup.benchmarks.items()}
     for entry in entries:
-        row = entry.row
-        cells = {
-            n: cell for n, cell in (row.model_extra or {}).items() if n in strata.get(entry.benchmark, ())
-        }
-        brief = ProblemRow(problem=row.problem, reference=row.reference, split=row.split, **cells)
-        stated[entry.benchmark].setdefault((row.problem, row.reference, row.split), (entry.where, brief))
+        given = entry.row
+        wanted = strata.get(entry.benchmark, set())
+        cells = {name: cell for name, cell in (given.model_extra or {}).items() if name in wanted}
+        row = ProblemRow(problem=given.problem, reference=given.reference, split=given.split, **cells)
+        stated[entry.benchmark].setdefault((row.problem, row.reference, row.split), (entry.where, row))
 
     problems = {(problem.benchmark, problem.problem): problem for problem in earlier}
     for name, rows in stated.items():
@@ -111,9 +110,8 @@ def _problems(setup: Setup, entries: Iterable[Entry], earlier: Sequence[Problem]
     return problems
 
 
-def _stored_texts(store: Store, batches: Iterable[Batch]) -> dict[tuple[str, str, int], dict[int, str]]:
-    """For each model, benchmark and problem, the digest of each seed's text."""
-    texts: dict[tuple[str, str, int], dict[int, str]] = defaultdict(dict)
+def _stored_texts(store: Store, batches: Iterable[Batch]) -> Texts:
+    texts: Texts = defaultdict(dict)
     for batch in batches:
         place = batch.place
         for row in store.read(TRAJECTORIES, [batch.key], ["problem_id", "text"]).to_pylist():
@@ -121,12 +119,7 @@ def _stored_texts(store: Store, batches: Iterable[Batch]) -> dict[tuple[str, str
     return texts
 
 
-def _new_traces(
-    setup: Setup,
-    entries: Iterable[Entry],
-    problems: Problems,
-    texts: Mapping[tuple[str, str, int], dict[int, str]],
-) -> Iterator[Trace]:
+def _new_traces(setup: Setup, entries: Iterable[Entry], problems: Problems, texts: Texts) -> Iterator[Trace]:
     """Without a `seed`, a problem's different traces are numbered from 0. Stored ones are skipped."""
     checked = set()
     for entry in entries:
@@ -140,7 +133,7 @@ def _new_traces(
             len(row.problem + row.reasoning + (row.response or ""))
             > MOST_CHARS_PER_TOKEN * model.context_tokens
         ):
-            raise _too_long(entry, tokenizer)
+            raise too_long(entry, tokenizer)
         if model not in checked:
             check_template(tokenizer, row.problem)
             checked.add(model)
@@ -155,6 +148,21 @@ def _new_traces(
         yield Trace(entry, Place(model.id, entry.benchmark, seed, problem.split), problem, prompt, text)
 
 
+def _refuse_thin_seeds(
+    path: Path, plan: Mapping[Place, dict[str, Any]], problems: Problems, texts: Texts
+) -> None:
+    """Environments weigh equally, so a seed that few problems have would let those decide the verdict."""
+    split = {(problem.benchmark, problem.problem_id): problem.split for problem in problems.values()}
+    traced = Counter((model, benchmark, split[benchmark, number]) for model, benchmark, number in texts)
+    for place, environment in plan.items():
+        if 2 * environment["problems"] < (every := traced[place.model, place.benchmark, place.split]):
+            raise InputError(
+                f"{path}: only {environment['problems']} of {every} {place.split} problems would have a "
+                f"trace with seed {place.seed}, and seeds weigh equally in the results. Give every problem "
+                "the same number of traces, and drop a `seed` column that differs from problem to problem."
+            )
+
+
 def _by_place(traces: Iterable[Trace], size: int) -> Iterator[list[Trace]]:
     waiting = defaultdict(list)
     for trace in traces:
@@ -162,33 +170,3 @@ def _by_place(traces: Iterable[Trace], size: int) -> Iterator[list[Trace]]:
         if len(waiting[trace.place]) == size:
             yield waiting.pop(trace.place)
     yield from waiting.values()
-
-
-def _rows(tokenizer: ChatTokenizer, traces: Sequence[Trace]) -> Iterator[dict[str, object]]:
-    encoded = tokenizer.backend.encode_batch_fast([t.text for t in traces], add_special_tokens=False)
-    for trace, tokens in zip(traces, encoded, strict=True):
-        if len(trace.prompt) + len(tokens) > tokenizer.model.context_tokens:
-            raise _too_long(trace.entry, tokenizer)
-        finished, marker = trace.entry.row.is_finished, tokenizer.model.end_of_thinking
-        # Reasoning that is recorded without its reply is read for the answer that it ends on.
-        replied = marker is not None and bool(trace.text.partition(marker)[2].strip())
-        yield asdict(trace.place) | {
-            "trajectory_id": trace.place.trajectory_id(trace.problem.problem_id),
-            "problem_id": trace.problem.problem_id,
-            "reference": trace.problem.reference,
-            "final_answer": final_answer(trace.text, marker if replied else None, finished),
-            "finished": finished,
-            "finish_reason": "stop" if finished else "length",
-            "tokens": len(tokens),
-            "prompt_tokens": len(trace.prompt),
-            "text": trace.text,
-            "prompt_token_ids": trace.prompt,
-            "token_ids": tokens.ids,
-        }
-
-
-def _too_long(entry: Entry, tokenizer: ChatTokenizer) -> InputError:
-    return InputError(
-        f"{entry.where}: this trace does not fit the {tokenizer.model.context_tokens:,} tokens of context "
-        f"that {tokenizer.model.id} has. Select the model that wrote it, or raise its context_tokens."
-    )

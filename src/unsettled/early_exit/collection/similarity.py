@@ -25,7 +25,9 @@ def load_encoder(model: str) -> tuple[Any, Any]:
     with needs_extra("cpu"):
         import torch  # noqa: F401
     from transformers import AutoModel, AutoTokenizer
+    from transformers.utils.logging import disable_progress_bar
 
+    disable_progress_bar()
     try:
         return AutoTokenizer.from_pretrained(model), AutoModel.from_pretrained(model).eval()
     except (OSError, ValueError) as error:

@@ -65,7 +65,7 @@ class Stage:
 
     def _missing(self, listed: Sequence[Batch], banks: Collection[str]) -> Iterator[str]:
         stored: Counter[Place] = Counter()
-        unprobed = defaultdict(set)
+        unprobed: dict[Place, set[str]] = defaultdict(set)
         for batch in listed:
             stored[batch.place] += batch.trajectories
             unprobed[batch.place] |= set(banks) - batch.banks.keys()

@@ -1,17 +1,26 @@
-"""A user's file of recorded traces: its rows, and the text that the model wrote for each."""
+"""A user's file of recorded traces: its rows, and the trajectory that each stands for."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field, StringConstraints
 
-from unsettled.early_exit.collection.problems import PACKAGED, REFERENCE_COLUMNS, ProblemRow, Text, label
+from unsettled.early_exit.collection.problems import (
+    PACKAGED,
+    REFERENCE_COLUMNS,
+    Problem,
+    ProblemRow,
+    Text,
+    label,
+)
 from unsettled.early_exit.collection.recipe import Setup
 from unsettled.early_exit.collection.settings import Seed
+from unsettled.early_exit.traces import Place
 from unsettled.engines.tokenizer import ChatTokenizer
 from unsettled.errors import InputError
+from unsettled.grading.extraction import final_answer
 from unsettled.settings import Name
 from unsettled.store.records import read_rows
 
@@ -46,6 +55,15 @@ class Entry:
     benchmark: str
 
 
+@dataclass(frozen=True)
+class Trace:
+    entry: Entry
+    place: Place
+    problem: Problem
+    prompt: list[int]
+    text: str
+
+
 def read_entries(setup: Setup, path: Path) -> Iterator[Entry]:
     return (_entry(setup, where, row) for where, row in read_rows(path, TraceRow))
 
@@ -60,6 +78,36 @@ def output(tokenizer: ChatTokenizer, prompt: Sequence[int], row: TraceRow) -> st
         closed = model.end_of_thinking is None or model.end_of_thinking in text
         text += ("\n\n" if closed else model.close_thinking or "") + response
     return text
+
+
+def trajectories(tokenizer: ChatTokenizer, traces: Sequence[Trace]) -> Iterator[dict[str, object]]:
+    encoded = tokenizer.backend.encode_batch_fast([t.text for t in traces], add_special_tokens=False)
+    for trace, tokens in zip(traces, encoded, strict=True):
+        if len(trace.prompt) + len(tokens) > tokenizer.model.context_tokens:
+            raise too_long(trace.entry, tokenizer)
+        finished, marker = trace.entry.row.is_finished, tokenizer.model.end_of_thinking
+        # Reasoning that is recorded without its reply is read for the answer that it ends on.
+        replied = marker is not None and bool(trace.text.partition(marker)[2].strip())
+        yield asdict(trace.place) | {
+            "trajectory_id": trace.place.trajectory_id(trace.problem.problem_id),
+            "problem_id": trace.problem.problem_id,
+            "reference": trace.problem.reference,
+            "final_answer": final_answer(trace.text, marker if replied else None, finished),
+            "finished": finished,
+            "finish_reason": "stop" if finished else "length",
+            "tokens": len(tokens),
+            "prompt_tokens": len(trace.prompt),
+            "text": trace.text,
+            "prompt_token_ids": trace.prompt,
+            "token_ids": tokens.ids,
+        }
+
+
+def too_long(entry: Entry, tokenizer: ChatTokenizer) -> InputError:
+    return InputError(
+        f"{entry.where}: this trace does not fit the {tokenizer.model.context_tokens:,} tokens of context "
+        f"that {tokenizer.model.id} has. Select the model that wrote it, or raise its context_tokens."
+    )
 
 
 def _entry(setup: Setup, where: str, row: TraceRow) -> Entry:
