@@ -42,7 +42,7 @@ def wrong_stops(
 def read_labels(
     config: Config, sheets: Sequence[str | Path] = (), adjudicated: str | Path | None = None
 ) -> pa.Table:
-    """Store labelled sheets in place of earlier ones. Returns their `error_shares`; see also `label_agreement`."""
+    """Store labelled sheets in place of earlier ones. Returns their rows of `error_shares`."""
     if not sheets and not adjudicated:
         raise InputError("there is no sheet to read. Name one or more.")
     with working(config) as cluster:

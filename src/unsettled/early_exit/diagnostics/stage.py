@@ -1,7 +1,7 @@
 """`diagnose`: replay a few rules again, in this process, and keep what the sweep sums away."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -19,15 +19,16 @@ from unsettled.early_exit.diagnostics.tables import (
     RULE_VARIANTS,
 )
 from unsettled.early_exit.protocol import Protocol, rules_digest
-from unsettled.early_exit.rules.rule import Rule, Signal
-from unsettled.early_exit.traces import Environment, Place
+from unsettled.early_exit.rules.rule import Rule
+from unsettled.early_exit.traces import Environment
 from unsettled.errors import InputError
 from unsettled.store.identity import digest
 from unsettled.store.manifest import Manifest, Shard
 
 STAGE = "diagnose"
 VERSION = 2  # raise it when the stage would store anything else
-BUDGET_SHARES = (1, 0.75, 0.5, 0.25)
+BUDGET_SHARES = (1.0, 0.75, 0.5, 0.25)
+PER_TRAJECTORY = (BASELINES, CHANCES, RULE_STOPS)
 
 
 def diagnose(protocol: Protocol) -> Manifest:
@@ -40,38 +41,35 @@ def diagnose(protocol: Protocol) -> Manifest:
 
     sealed = seal.holding(protocol) if seal.STAGE in requires else None
     chosen = subjects.choose(protocol, sealed.selected if sealed else {})
-    rules = subjects.distinct(subject.rule for subject in chosen)
-    headline = subjects.distinct(subject.rule for subject in chosen if subject.headline)
-    work = [(environment, rules) for environment in protocol.development]
+    sides = [(protocol.development, chosen)]
     if sealed and seal.CONFIRM_STAGE in requires:
-        if protocol.gates.confirm == "selected":
-            rules = subjects.distinct(s.rule for s in chosen if s.role in ("selected", "control"))
-        seal.log_replay(protocol, sealed, STAGE, len(rules))
-        work += [(environment, rules) for environment in protocol.held_out]
+        allowed = [s for s in chosen if protocol.gates.confirm == "all" or s.role in ("selected", "control")]
+        seal.log_replay(protocol, sealed, STAGE, len(subjects.rules_of(allowed)))
+        sides.append((protocol.held_out, allowed))
 
-    reader, shards = Reader(protocol), []
-    keys: dict[Place, str] = {}
-    for environment, allowed in work:
-        if environment.batches:
-            shards += _replay(protocol, reader, environment, allowed)
-            keys[environment.place] = shards[-1].key
-
-    intervals, variants = [], []
-    for name, scope in _complete_scopes(protocol, [environment for environment, _ in work]).items():
-        replayed = headline if scope[0] in protocol.development else [r for r in headline if r in rules]
-        intervals += [row | {"scope": name} for row in figures.with_intervals(store, keys, scope, replayed)]
-        if name in ("dev", protocol.gates.select_on):
-            plans = [("boundary", subjects.at_boundaries(protocol.rules), 1.0)]
-            plans += [("budget", headline, share) for share in BUDGET_SHARES]
-            for variant, some, share in plans:
-                rows = figures.replayed(reader, scope, some, share)
-                variants += [row | {"scope": name, "variant": variant} for row in rows]
-    summaries = (
-        (DIAGNOSED_RULES, [s.row() for s in chosen]),
-        (RULE_INTERVALS, intervals),
-        (RULE_VARIANTS, variants),
+    reader, scheduled, select_on = (
+        Reader(protocol),
+        subjects.one_per_schedule(protocol.rules),
+        protocol.gates.select_on,
     )
-    shards += [store.write(table, digest(rows), table.from_rows(rows)) for table, rows in summaries]
+    shards, intervals, variants = [], [], []
+    for environments, some in sides:
+        rules, headline = subjects.rules_of(some), subjects.rules_of(s for s in some if s.headline)
+        keys = {
+            e.place: _replay(reader, e, rules, scheduled if e.scope in select_on.split("+") else [])
+            for e in environments
+            if e.batches
+        }
+        shards += [Shard(table.name, key) for key in keys.values() for table in PER_TRAJECTORY]
+        for name, scope in _complete_scopes(environments, select_on).items():
+            intervals += [
+                row | {"scope": name} for row in figures.with_intervals(store, keys, scope, headline)
+            ]
+            if name in ("dev", select_on):
+                variants += [row | {"scope": name} for row in _variants(protocol, reader, scope, headline)]
+    summaries = [subject.row() for subject in chosen], intervals, variants
+    for table, rows in zip((DIAGNOSED_RULES, RULE_INTERVALS, RULE_VARIANTS), summaries, strict=True):
+        shards.append(store.write(table, digest(rows), table.from_rows(rows)))
     store.publish(manifest := Manifest(STAGE, tuple(shards), settings, requires))
     return manifest
 
@@ -94,36 +92,34 @@ def _whole(protocol: Protocol, manifest: Manifest) -> bool:
 
 
 def _replay(
-    protocol: Protocol, reader: Reader, environment: Environment, rules: Sequence[Rule]
-) -> list[Shard]:
-    """The environment's shards, `rule_stops` last."""
-    store, place = protocol.store, environment.place
-    rules = readable(rules, [environment])
-    counted = (
-        _one_per_schedule(protocol.rules) if environment.scope in protocol.gates.select_on.split("+") else []
-    )
-    counted = readable(counted, [environment])
+    reader: Reader, environment: Environment, rules: Sequence[Rule], scheduled: Sequence[Rule]
+) -> str:
+    """The key of the environment's shards of PER_TRAJECTORY, which are written if they are not there."""
+    store, place = reader.store, environment.place
+    rules, scheduled = readable(rules, [environment]), readable(scheduled, [environment])
     origin = reader.grades_key(environment), replace(environment, scope="", problems=0)
-    key = digest(VERSION, rules_digest(rules), rules_digest(counted), origin)
-    tables = BASELINES, CHANCES, RULE_STOPS
-    if not all(store.has(table, key) for table in tables):
-        signals = [rule.signals[0] for rule in counted]
+    key = digest(VERSION, rules_digest(rules), rules_digest(scheduled), origin)
+    if not all(store.has(table, key) for table in PER_TRAJECTORY):
+        signals = [rule.signals[0] for rule in scheduled]
         parts = [
             (stops.baselines(place, some), stops.chances(some, signals), stops.stops(place, some, rules))
-            for some in reader.load(environment, [*rules, *counted])
+            for some in reader.load(environment, [*rules, *scheduled])
         ]
-        for table, rows in zip(tables, zip(*parts, strict=True), strict=True):
+        for table, rows in zip(PER_TRAJECTORY, zip(*parts, strict=True), strict=True):
             store.write(table, key, pa.concat_tables(rows))
-    return [Shard(table.name, key) for table in tables]
+    return key
 
 
-def _one_per_schedule(rules: Sequence[Rule]) -> list[Rule]:
-    single = (rule for rule in rules if isinstance(rule.signal, Signal) and not rule.signal.after)
-    return list({(rule.signal.name, rule.signals[0].schedule_name): rule for rule in single}.values())
+def _variants(
+    protocol: Protocol, reader: Reader, scope: Sequence[Environment], headline: Sequence[Rule]
+) -> Iterator[figures.Row]:
+    plans = [("boundary", subjects.at_boundaries(protocol.rules), 1.0)]
+    for variant, rules, share in [*plans, *(("budget", headline, share) for share in BUDGET_SHARES)]:
+        yield from (row | {"variant": variant} for row in figures.replayed(reader, scope, rules, share))
 
 
-def _complete_scopes(protocol: Protocol, environments: Sequence[Environment]) -> dict[str, list[Environment]]:
-    scopes, select_on = defaultdict(list), protocol.gates.select_on
+def _complete_scopes(environments: Sequence[Environment], select_on: str) -> dict[str, list[Environment]]:
+    scopes = defaultdict(list)
     for environment in environments:
         scopes[environment.scope].append(environment)
     scopes[select_on] = [e for e in environments if e.scope in select_on.split("+")]

@@ -53,8 +53,18 @@ def choose(protocol: Protocol, selected: Mapping[str, str]) -> list[Subject]:
     ]
 
 
-def distinct(rules: Iterable[Rule]) -> list[Rule]:
-    return list({rule.id: rule for rule in rules}.values())
+def rules_of(subjects: Iterable[Subject]) -> list[Rule]:
+    return list({subject.rule.id: subject.rule for subject in subjects}.values())
+
+
+def one_per_schedule(rules: Sequence[Rule]) -> list[Rule]:
+    return list(
+        {
+            (rule.signal.name, rule.signal.schedule_name): rule
+            for rule in rules
+            if isinstance(rule.signal, Signal) and not rule.signal.after
+        }.values()
+    )
 
 
 def at_boundaries(rules: Sequence[Rule]) -> list[Rule]:

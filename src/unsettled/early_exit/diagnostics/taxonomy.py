@@ -26,8 +26,8 @@ WITH chosen AS (
     FROM wrong_stops SEMI JOIN (FROM coverage WHERE scope = $scope) USING (model, benchmark, seed, split)
     WHERE rule_id = $rule ORDER BY md5(trajectory_id) LIMIT $sample
 ), streams AS (
-    SELECT trajectory_id, list({later: p.position > chosen.position, answer: p.answer} ORDER BY p.position, bank)
-           AS probes
+    SELECT trajectory_id,
+           list({later: p.position > chosen.position, answer: p.answer} ORDER BY p.position, bank) AS probes
     FROM chosen JOIN graded_probes p USING (trajectory_id)
     WHERE bank IN (SELECT unnest(banks) FROM diagnosed_rules WHERE rule_id = $rule) AND p.answer NOT NULL
     GROUP BY ALL
