@@ -10,6 +10,8 @@ cache_min_tokens: 0     # the shortest prefix that the provider caches
 instruction_tokens: 0   # the start of the prefix that all cases share, which traffic keeps in the cache
 call_median_s: 3.2
 call_p95_s: 7.1
+problem_tokens: 200      # of a collection: the prompt, and what a probe appends
+trajectory_tokens: null  # of a collection: the mean length; null runs every trajectory to its budget
 
 # `cost report`
 latency_budget_s: 30

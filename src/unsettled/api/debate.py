@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from unsettled.api.workloads import STUDIES
 from unsettled.config import Config
 from unsettled.debate import plan
+from unsettled.debate.cases import read_cases
 from unsettled.debate.prices import price_of, price_or_tokens
+from unsettled.debate.workloads import bill
 from unsettled.errors import InputError
 
 if TYPE_CHECKING:
     from unsettled.debate.measure import Pricing
+    from unsettled.debate.runner import Study
     from unsettled.engines.settings import ModelProfile
 
 
@@ -21,13 +25,8 @@ def run_debates(config: Config) -> pa.Table:
     """Run what is missing of each protocol on each case, and return `cost_report` of the experiment."""
     from unsettled.api.workspace import working
     from unsettled.debate import results, runner
-    from unsettled.debate.cases import read_cases
 
-    model, cases = _model(config), read_cases(config.debate)
-    # The ledger belongs to one experiment, so its runs must too.
-    identity = {"experiment": config.experiment.name, "generator": config.engine.identity(model)}
-    look_up = price_or_tokens if config.debate.cap_usd is None else price_of
-    study = runner.Study(config.debate, look_up(model.id, config.price), identity)
+    model, study, cases = _model(config), _study(config), read_cases(config.debate)
     with working(config) as cluster:
         within_cap = runner.run(cluster, study, cases, config.engine, model, config.price)
         missing = results.publish(cluster.store, study, cases, config.grading.timeout_s).missing
@@ -35,8 +34,8 @@ def run_debates(config: Config) -> pa.Table:
     if not within_cap:
         return _noted(
             report,
-            f"Stopped at debate.cap_usd={config.debate.cap_usd:g}, which the next call could have passed. Still to "
-            f"do: {', '.join(missing)}. Raise the cap and run the command again to resume.",
+            f"Stopped at debate.cap_usd={config.debate.cap_usd:g}, which the next call could have passed. "
+            f"Still to do: {', '.join(missing)}. Raise the cap and run the command again to resume.",
         )
     if missing:
         return _noted(
@@ -47,9 +46,15 @@ def run_debates(config: Config) -> pa.Table:
 
 def cost_plan(config: Config) -> pa.Table:
     """The bill of the study that `cost.of` names, before it runs. For a debate, one row per variant."""
-    price = price_of(_model(config).id, config.price)
-    lengths = plan.read_lengths(config.debate, config.cost)
-    return _noted(plan.plan(config.debate, lengths, price.tariff, config.cost), f"Priced at {price}.")
+    if config.cost.of == "debate":
+        prices = {"": price_of(_model(config).id, config.price)}
+        lengths = plan.read_lengths(config.debate, config.cost)
+        rows = plan.plan(config.debate, lengths, prices[""].tariff, config.cost)
+    else:
+        loads = STUDIES[config.cost.of](config)
+        prices = {load.model: price_of(load.model, config.price) for load in loads}
+        rows = bill(loads, prices, config.cost)
+    return _noted(rows, *dict.fromkeys(f"Priced at {price}." for price in prices.values()))
 
 
 def cost_report(config: Config, ledger: str | Path | None = None) -> pa.Table:
@@ -58,7 +63,7 @@ def cost_report(config: Config, ledger: str | Path | None = None) -> pa.Table:
     from unsettled.debate.report import summary
 
     if ledger is not None:
-        with measure_file(Path(ledger), pricing(config), config.grading.timeout_s) as measured:
+        with measure_file(Path(ledger).expanduser(), pricing(config), config.grading.timeout_s) as measured:
             return summary(measured)
     if not (report := _stored_report(config)):
         raise InputError(
@@ -72,6 +77,11 @@ def pricing(config: Config) -> Pricing:
     from unsettled.debate.measure import Pricing
 
     return Pricing(config.debate, config.price, config.cost)
+
+
+def hashes(config: Config) -> dict[str, str]:
+    """Of what `run_debates` would store under this configuration."""
+    return _study(config).hashes(read_cases(config.debate))
 
 
 def notes(table: pa.Table) -> str:
@@ -92,10 +102,21 @@ def _stored_report(config: Config) -> pa.Table:
         return summary(measure_store(database, pricing(config)))
 
 
+def _study(config: Config) -> Study:
+    from unsettled.debate.runner import Study
+
+    model = _model(config)
+    look_up = price_or_tokens if config.debate.cap_usd is None else price_of
+    # The ledger belongs to one experiment, so its runs must too.
+    identity = {"experiment": config.experiment.name, "generator": config.engine.identity(model)}
+    return Study(config.debate, look_up(model.id, config.price), identity)
+
+
 def _model(config: Config) -> ModelProfile:
     name = config.debate.model or next(iter(config.models), "")
     if name not in config.models:
         raise InputError(
-            f"debate.model={name} is not among the configured models: {', '.join(config.models)}"
+            f"debate.model={name} is not among the configured models: {', '.join(config.models)}. "
+            "To take a listed model's price, give price.model."
         )
     return config.models[name]

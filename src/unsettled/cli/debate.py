@@ -20,8 +20,8 @@ PLAN = (
 )
 SPREAD = "cost_p95_usd multiplier_median multiplier_p95"
 REPORT = (
-    "cases cost_usd multiplier_median multiplier_mean multiplier_p95 cache_hit_rate spent_usd",
-    "extra_calls_per_run abandoned_runs abandoned_usd latency_median_s latency_p95_s over_budget_share",
+    "cases cost_usd multiplier_median multiplier_mean multiplier_p95 multiplier_all_in cache_hit_rate",
+    "spent_usd extra_calls_per_run abandoned_runs abandoned_usd latency_median_s latency_p95_s over_budget_share",
     "accuracy gain_pp gain_low_pp gain_high_pp gain_over_vote_pp usd_per_extra_right cases_needed",
 )
 
@@ -35,7 +35,7 @@ def cost_plan(config: Config, _: Namespace) -> Output:
 
     rows = unsettled.cost_plan(config)
     if config.cost.of != "debate":
-        return Output(rows, notes(rows))
+        return Output(rows, f"{_totals(config, rows)}\n{notes(rows)}".strip())
     first = rows.to_pylist()[0]
     text = (
         f"A single pass costs ${first['single_usd']:.4g} a case, or ${first['single_monthly_usd']:,.2f} for "
@@ -44,13 +44,24 @@ def cost_plan(config: Config, _: Namespace) -> Output:
     return Output(rows, f"{text}\n{notes(rows)}", _tables(rows, *PLAN, *[SPREAD] * bool(config.cost.lengths)))
 
 
+def _totals(config: Config, rows: pa.Table) -> str:
+    calls, plain, cached, most = (
+        sum(rows[name].to_pylist()) for name in ("calls", "cost_usd", "cached_cost_usd", "max_cost_usd")
+    )
+    total = f"{calls:,} calls cost about ${plain:,.2f}, or ${cached:,.2f} with a prefix cache."
+    if config.cost.of == "discussion":
+        return f"{total} That leaves out reasoning. With every call at its output limit: ${most:,.2f}."
+    length = f"{config.cost.trajectory_tokens:,} tokens" if config.cost.trajectory_tokens else "its budget"
+    return f"{total} Every new trajectory is taken to run to {length}, and every probe to its cap."
+
+
 def cost_report(config: Config, arguments: Namespace) -> Output:
     return _report(config, unsettled.cost_report(config, arguments.operand))
 
 
 def _report(config: Config, rows: pa.Table) -> Output:
     from unsettled.api.debate import notes
-    from unsettled.debate.report import plan_against_actual
+    from unsettled.debate.report import SIZES, plan_against_actual
 
     cost, lines = config.cost, []
     if cost.latency_budget_s and rows["over_budget_share"].null_count < len(rows):
@@ -62,6 +73,9 @@ def _report(config: Config, rows: pa.Table) -> Output:
         )
     if compared := plan_against_actual(rows):
         lines.append("`planned` takes its sizes from the configuration, and `predicted` from these calls.")
+    if sized := next((row for row in rows.to_pylist() if row["debaters"]), None):
+        overrides = " ".join(f"debate.{name}={sized[name]:.0f}" for name in SIZES)
+        lines.append(f"To plan with them: unsettled cost plan {overrides}")
     tables = (*_tables(rows, *REPORT), *[compared] * bool(compared))
     return Output(rows, "\n".join([*lines, notes(rows)]).strip(), tables)
 

@@ -195,8 +195,8 @@ def _notes(rows: list[dict[str, Any]], measured: Measured) -> list[str]:
     if unknown := sum(row["unknown_calls"] for row in rows):
         notes.append(
             f"Calls without usage: {unknown:,}. Their cost is unknown, so their cases are left out of the "
-            "cost and the multiplier, and spent_usd and abandoned_usd are lower bounds. If your provider does "
-            "not bill an outcome, list it, as in cost.unbilled_outcomes=[rate_limited]."
+            "cost and the multiplier, and spent_usd and abandoned_usd are lower bounds. If your provider "
+            "does not bill an outcome, list it, as in cost.unbilled_outcomes=[rate_limited]."
         )
     if any(row["cache_hit_rate"] is None and row["spent_usd"] for row in rows):
         notes.append("Where cached tokens are not reported, the hit rate is unknown and input pays in full.")

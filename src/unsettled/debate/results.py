@@ -1,7 +1,6 @@
 """Each run's answer and grade, and the manifest that shows the runs."""
 
 from collections import Counter
-from dataclasses import asdict
 from typing import Any
 
 from unsettled.debate.cases import Case
@@ -25,7 +24,7 @@ def publish(store: Store, study: Study, cases: list[Case], timeout_s: float) -> 
             unfinished[name] += history.next_key is not None
     shards.append(store.write(RUNS, digest(rows), RUNS.from_rows(rows)))
     missing = tuple(f"{name} on {count} of {len(cases)} cases" for name, count in unfinished.items() if count)
-    settings = asdict(study.settings) | study.identity  # type: ignore[call-overload]
+    settings = vars(study.settings) | study.identity | study.hashes(cases)
     manifest = Manifest(STAGE, tuple(shards), settings, missing=missing)
     store.publish(manifest)
     return manifest

@@ -5,23 +5,19 @@ import itertools
 import math
 import uuid
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import pyarrow.compute as pc
-
 from unsettled.cluster import Cluster
 from unsettled.debate import prompts, protocol
-from unsettled.debate.cap import Allowance, CapReached, usage_usd
+from unsettled.debate.cap import Allowance, CapReached, Share, spent_usd
 from unsettled.debate.cases import Case
-from unsettled.debate.prices import Price, price_of
+from unsettled.debate.prices import Price
 from unsettled.debate.protocol import Run, Turn
 from unsettled.debate.settings import DebateSettings, PriceSettings
-from unsettled.debate.tables import ASSUMED, STAGE, TURNS
+from unsettled.debate.tables import ASSUMED, TURNS
 from unsettled.engines.caller import Caller
-from unsettled.engines.interface import Usage
-from unsettled.engines.ledger import CALLS
 from unsettled.engines.pool import run_jobs
 from unsettled.engines.settings import EngineSettings, ModelProfile
 from unsettled.progress import progress
@@ -50,6 +46,14 @@ class Study:
     @property
     def protocols(self) -> list[str]:
         return ["single", *dict.fromkeys(self.settings.orders), *["vote"] * bool(self.settings.max_votes)]
+
+    def hashes(self, cases: list[Case]) -> dict[str, str]:
+        """What `status` compares with the manifest."""
+        return {
+            "debate's settings or cases": digest(
+                [(self.key(c, name), c.reference) for c in cases for name in self.protocols]
+            )
+        }
 
     def key(self, case: Case, name: str) -> str:
         s = self.settings
@@ -108,7 +112,7 @@ def run(
                 left_usd = cap_usd - spent_usd(store, prices)
                 count = min(max(int(left_usd / (HEADROOM * needed_usd)), 1), count) if needed_usd else count
             wave, waiting, needs = waiting[:count], waiting[count:], []
-            job = partial(_case, study, max(left_usd, 0) / count)
+            job = partial(_case, study, Share(uuid.uuid4().hex, max(left_usd, 0) / count, prices))
             for case, stopped, need_usd in run_jobs(cluster, engine, [model], job, wave):
                 needs.append(need_usd)
                 if stopped and count == 1:
@@ -119,22 +123,13 @@ def run(
     return True
 
 
-def spent_usd(store: Store, prices: PriceSettings) -> float:
-    """What the cap counts: every debate call of the experiment, whatever the settings were."""
-    calls = store.read_log(CALLS, ["study", "model", "started_at", *vars(Usage())])
-    rows = list(zip(*calls.filter(pc.field("study") == STAGE).to_pydict().values(), strict=True))
-    listed = {model: price_of(model, prices) for model in {row[1] for row in rows}}
-    known = (usage_usd(replace(listed[m], moment=at).tariff, Usage(*usage)) for _, m, at, *usage in rows)
-    return sum(filter(None, known)) + sum(store.read_log(ASSUMED)["usd"].to_pylist())
-
-
 def _paused(key: str) -> str:
     return digest(key, "paused")
 
 
-async def _case(study: Study, limit_usd: float, caller: Caller, case: Case) -> tuple[Case, bool, float]:
+async def _case(study: Study, share: Share, caller: Caller, case: Case) -> tuple[Case, bool, float]:
     """Protocols take turns, so that one's latency is not another's load. Also: stopped, and the need."""
-    allowance = Allowance(study.price, limit_usd)
+    allowance = Allowance(study.price, await asyncio.to_thread(share.claim, caller.store, str(case.case_id)))
     play = partial(_play, study, caller.metered(allowance), case)
     try:
         await play("single", protocol.single)

@@ -103,6 +103,8 @@ class CostSettings:
     cache_lifetime_s: Annotated[float, Field(ge=0, le=MAX_SECONDS)]
     cache_min_tokens: Tokens
     instruction_tokens: Tokens
+    problem_tokens: TokenLimit
+    trajectory_tokens: TokenLimit | None
     call_median_s: Seconds
     call_p95_s: Seconds
     latency_budget_s: PositiveFloat | None

@@ -23,5 +23,6 @@ RUNS = Table(
     pa.schema(RUN | {"state": TEXT, "answer": TEXT, "reference": TEXT, "correct": FLAG, "latency_ms": REAL}),
 )
 ASSUMED = Table("debate_assumed_spending", pa.schema({"case_id": TEXT, "usd": REAL}), log=True)
+STARTS = Table("debate_starts", pa.schema({"case_id": TEXT}))  # under a cap: jobs that have begun; in no view
 
 CATALOG = Catalog((TURNS, RUNS, ASSUMED), (Path(__file__).with_name("views.sql"),))
