@@ -6,6 +6,7 @@ import random
 from contextlib import aclosing
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from support import plain_model
@@ -15,6 +16,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from unsettled.engines.decoding import TOP_K, entropy
 from unsettled.engines.embedded import engine as embedded
 from unsettled.engines.embedded.network import ARCHITECTURES
+from unsettled.engines.embedded.packing import Span, pack
 from unsettled.engines.embedded.sampling import sample
 from unsettled.engines.interface import EngineError, Request
 from unsettled.engines.tokenizer import load_tokenizer
@@ -109,6 +111,12 @@ def test_a_small_cache_evicts_and_queues_without_changing_a_reply(tiny):
         assert_plain(model, request, reply)
     engine.scheduler.step()
     assert cache.pinned == 0 and len(cache.free) + len(cache.edge) == cache.capacity
+
+
+def test_probes_of_a_long_trace_read_it_once():
+    trace = np.arange(1, 32_769)
+    spans = [Span(np.append(trace[: -64 * row - 1], 40_000 + row), 1, row) for row in range(32)]
+    assert sum(block.slots.size for block in pack(spans, None)) < 1.01 * len(trace)
 
 
 def test_a_probe_does_not_wait_for_trajectories_that_fill_the_cache(tiny):

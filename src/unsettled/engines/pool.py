@@ -75,6 +75,7 @@ def release(cluster: Cluster) -> None:
 class Replica:
     actor: Any
     loading: Any  # None once the models are loaded
+    node: str | None  # None where Ray chooses, by its free GPUs
     losses: int  # of its predecessors, while they loaded
     jobs: int = 0
 
@@ -90,8 +91,8 @@ class Pool:
 
     def grow(self, items: int) -> None:
         """No more replicas than items, or an autoscaler would rent GPUs that get no work."""
-        wanted = range(len(self.replicas), min(items, self.placement.replicas))
-        self.replicas += [self._spawn(index) for index in wanted]
+        while len(self.replicas) < min(items, self.placement.replicas):
+            self._spawn()
 
     def run(self, job: Callable[..., Awaitable[Result]], items: Iterator[Any]) -> Iterator[Result]:
         import ray
@@ -148,20 +149,21 @@ class Pool:
         free = [r for r in self.replicas if not r.loading and r.jobs < self.settings.concurrency]
         return min(free, key=lambda replica: replica.jobs, default=None)
 
-    def _spawn(self, index: int, losses: int = 0) -> Replica:
+    def _spawn(self, losses: int = 0) -> None:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         # No CPU is reserved: a model that waits for its next stage must not hold up grading and replay.
         options: dict[str, Any] = {"num_cpus": 0, "num_gpus": sum(self.placement.gpus)}
         nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-        if nodes and not options["num_gpus"]:
-            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(nodes[index % len(nodes)], True)
+        taken = [replica.node for replica in self.replicas]
+        if node := None if options["num_gpus"] else min(nodes, key=taken.count, default=None):
+            # Ray ignores a soft affinity when an actor reserves nothing, and picks a node at random.
+            options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=False)
         host: Any = ray.remote(Host)
         actor = host.options(max_concurrency=self.settings.concurrency + 2, **options).remote(self._keys())
-        return Replica(
-            actor, actor.load.remote(self.settings, self.models, self.placement.gpus, self.store), losses
-        )
+        loading = actor.load.remote(self.settings, self.models, self.placement.gpus, self.store)
+        self.replicas.append(Replica(actor, loading, node, losses))
 
     def _keys(self) -> dict[str, str]:
         """The driver's API keys go as an argument: Ray would show a runtime environment in its dashboard."""
@@ -189,14 +191,14 @@ class Pool:
         if replica in self.replicas:
             log.warning("Lost an actor that held %s. Starting another.", self.names)
             ray.kill(replica.actor)
-            index = self.replicas.index(replica)
-            self.replicas[index] = self._spawn(index, losses if replica.loading else 0)
+            self.replicas.remove(replica)
+            self._spawn(losses if replica.loading else 0)
 
 
 def _lost() -> tuple[type[Exception], ...]:
-    from ray import exceptions
+    from ray.exceptions import ActorUnschedulableError, ObjectLostError, OutOfMemoryError, RayActorError
 
-    return EngineDied, exceptions.RayActorError, exceptions.OutOfMemoryError, exceptions.ObjectLostError
+    return EngineDied, RayActorError, ActorUnschedulableError, OutOfMemoryError, ObjectLostError
 
 
 def _settle(method: str, replicas: Iterable[Replica]) -> None:

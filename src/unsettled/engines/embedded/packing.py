@@ -16,6 +16,7 @@ from unsettled.engines.embedded.cache import ROOT, Slots
 FETCH_COST = 8  # of fetching a key, whoever reads it
 CALL_COST = 3_000  # of a further call of the kernel
 MOST_COST = 200_000  # of a block, which bounds its memory
+FEW_QUERIES = 32  # may always share a prefix, however long it is
 KEY_MULTIPLE = 32  # kernels are compiled for each shape, so few shapes are better
 MOST_QUERIES = 128  # of a span. Shorter spans skip more of what the causal mask hides.
 
@@ -47,19 +48,22 @@ def pack(spans: Sequence[Span], window: int | None) -> list[Block]:
     """With a sliding `window`, a query sees only that many positions, its own included."""
     families = sorted(_families(spans), key=lambda family: (family.queries, family.keys), reverse=True)
     groups: list[list[Family]] = []
+    widest = 0  # the most keys in the last group, whose first family has the most queries
     for family in families:
-        for group in groups:
-            together = _cost([*group, family])
-            if together <= min(_cost(group) + _cost([family]) + CALL_COST, MOST_COST):
-                group.append(family)
-                break
+        group = groups[-1] if groups else []
+        queries, keys = group[0].queries if group else 0, max(widest, family.keys)
+        apart = len(group) * _cost(queries, widest) + _cost(family.queries, family.keys) + CALL_COST
+        if group and (len(group) + 1) * _cost(queries, keys) <= min(apart, MOST_COST):
+            group.append(family)
+            widest = keys
         else:
             groups.append([family])
+            widest = family.keys
     return [_block(group, window) for group in groups]
 
 
-def _cost(group: Sequence[Family]) -> int:
-    return len(group) * max(f.keys for f in group) * (FETCH_COST + max(f.queries for f in group))
+def _cost(queries: int, keys: int) -> int:
+    return keys * (FETCH_COST + queries)
 
 
 def _families(spans: Sequence[Span]) -> Iterator[Family]:
@@ -74,9 +78,10 @@ def _families(spans: Sequence[Span]) -> Iterator[Family]:
     for span in sorted(short, key=lambda span: span.path.tobytes()):
         keys = len(span.path)
         shared = _shared(family.members[-1][0].path, span.path) if family.members else 0
-        joined = (family.keys + keys - shared) * (FETCH_COST + family.queries + span.queries)
-        apart = family.keys * (FETCH_COST + family.queries) + keys * (FETCH_COST + span.queries)
-        if family.members and joined > min(apart, MOST_COST):
+        queries = family.queries + span.queries
+        joined = _cost(queries, family.keys + keys - shared)
+        apart = _cost(family.queries, family.keys) + _cost(span.queries, keys)
+        if family.members and (joined > apart or (joined > MOST_COST and queries > FEW_QUERIES)):
             yield family
             family, shared = Family(), 0
         family.members.append((span, shared))
