@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _RECORDED = """
 SELECT model, split, count(*) AS trajectories, count(*) FILTER (reference <> '') AS answered,
        sum(tokens)::BIGINT AS tokens
-FROM trajectories GROUP BY ALL ORDER BY list_position(['train', 'dev', 'test'], split)
+FROM trajectories GROUP BY model, split ORDER BY list_position(['train', 'dev', 'test'], split)
 """
 
 

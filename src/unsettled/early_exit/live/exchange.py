@@ -81,11 +81,12 @@ class Exchange:
     async def _unwatched(self) -> AsyncGenerator[Delta, None]:
         """The request is a chat, whose reasoning the engine itself sets apart."""
         async with aclosing(self.caller.stream(self.request, self.tag)) as pieces:
-            async for self.last in pieces:
-                if self.last.reasoning:
-                    self._reasoning_tokens = self.last.usage.output_tokens or 0
-                    yield self._parts.add(self.last.reasoning, last=False)
-                yield Delta(content=self.last.text)
+            async for piece in pieces:
+                self.last = piece
+                if piece.reasoning:
+                    self._reasoning_tokens = piece.usage.output_tokens or 0
+                    yield self._parts.add(piece.reasoning, last=False)
+                yield Delta(content=piece.text)
         self._complete()
 
     async def _watched(self) -> AsyncGenerator[Delta, None]:
@@ -137,7 +138,7 @@ class Exchange:
 
     @property
     def _answering(self) -> bool:
-        """Content that the client has seen cannot be taken back, so the model then finishes its own answer."""
+        """Content that the client has seen cannot be taken back, so the model finishes its own answer."""
         return self.policy.model.end_of_thinking is not None and not self._parts.thinking
 
     def _may_end(self, watch: Watch) -> bool:

@@ -14,7 +14,7 @@ class Delta(NamedTuple):
 
 
 class Parts:
-    """For a model with no end-of-thinking marker all is content. Otherwise all before the marker is reasoning."""
+    """All before the end-of-thinking marker is reasoning. For a model that has none, all is content."""
 
     def __init__(self, model: ModelProfile) -> None:
         self._marker = model.end_of_thinking or ""

@@ -29,7 +29,7 @@ _thread = ThreadPoolExecutor(1, "rule")
 
 
 class Watch:
-    """With `whole`, every site of the recorded banks is probed to the end, and not just what the rule takes."""
+    """With `whole`, every site of the recorded banks is probed, and not just those that the rule takes."""
 
     def __init__(self, policy: Policy, caller: Caller, trace: probing.Trace, whole: bool) -> None:
         self.policy, self.trace, self.whole = policy, trace, whole
@@ -62,7 +62,9 @@ class Watch:
 
     async def cancel(self) -> None:
         """When this returns, no probe is running."""
-        self.task.cancel()
+        ending = self.task.cancelling() or (self.stop and not self.whole)
+        if not ending:  # a second cancellation would interrupt the closing of a connection
+            self.task.cancel()
         await asyncio.wait([self.task])
 
     async def readout(self, most_tokens: int | None = None) -> Fields | None:
