@@ -39,7 +39,8 @@ def test_the_authors_verdicts_give_every_row_exactly(study, public_data):
     for family, count, where in (("consensus", 221_760, "true"), ("deer", 756, f"model <> '{UNSEEN}'")):
         theirs = f"FROM '{expected / family}_metrics.parquet'"
         columns = ", ".join(name for name, *_ in ask(f"DESCRIBE {theirs}"))
-        ours = f"SELECT {columns} FROM rule_metrics JOIN rules USING (rule_id) WHERE family = '{family}' AND {where}"
+        ours = f"SELECT {columns} FROM rule_metrics JOIN rules USING (rule_id) WHERE family = '{family}'"
+        ours += f" AND {where}"
         counts = (f"(SELECT count(*) FROM ({rows}))" for rows in (ours, theirs, f"{ours} INTERSECT {theirs}"))
         assert ask(f"SELECT {', '.join(counts)}") == [(count, count, count)]
     assert least_drops(ask) == pytest.approx([2.66, 6.17, 11.76], abs=0.005)

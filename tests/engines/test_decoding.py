@@ -11,7 +11,7 @@ from support.scripted import PlainTokenizer, profile, scripted
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
-from unsettled.config import BUILT_IN
+from unsettled.composition import BUILT_IN
 from unsettled.engines.caller import CallFailed, open_caller
 from unsettled.engines.decoding import Reader, Step, Token, entropy
 from unsettled.engines.interface import Completion, Request, Usage

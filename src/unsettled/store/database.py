@@ -41,7 +41,7 @@ def export(store: Store, *catalogs: Catalog) -> None:
 
 @contextmanager
 def connect(store: Store, *catalogs: Catalog) -> Iterator[duckdb.DuckDBPyConnection]:
-    """Arrow reads the files: it reaches object storage with no extension and, unlike DuckDB, checks checksums."""
+    """Arrow reads the files: unlike DuckDB, it verifies checksums and needs no extension for S3."""
     checked = ds.ParquetFragmentScanOptions(page_checksum_verification=True)
     parquet = ds.ParquetFileFormat(default_fragment_scan_options=checked)
     with scratch() as database:

@@ -140,7 +140,12 @@ def _lines(path: Path) -> Iterator[str]:
 
 def _decode(text: str, path: Path, first_line: int) -> Any:
     try:
-        return json.loads(text)
+        value = json.loads(text)
+        if "\\ud" in text or "\\uD" in text:  # JSON can spell half of a character, which no table can hold
+            json.dumps(value, ensure_ascii=False).encode()
+        return value
+    except UnicodeError as error:
+        raise InputError(f"{path}, line {first_line}: a \\u escape spells half of a character") from error
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
         raise InputError(f"{path}, line {line}: not valid JSON ({error.msg})") from error
