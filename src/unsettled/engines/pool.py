@@ -2,12 +2,11 @@
 
 import logging
 import os
-import sys
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, count
+from itertools import chain, count, islice
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -44,7 +43,6 @@ def run_jobs(
     Items are drawn only as actors have room. A job whose actor is lost runs again, so it should first look
     for its shard. The actors stay until `cluster` ends or is asked for other models.
     """
-    most = len(items) if isinstance(items, Sized) else sys.maxsize
     items = iter(items)
     for first in items:  # with nothing to do, neither Ray nor a model starts
         cluster.start()
@@ -53,8 +51,10 @@ def run_jobs(
             release(cluster)
             pool = _pools[cluster] = Pool(*wanted, cluster)
             cluster._exits.callback(release, cluster)
-        pool.grow(most)
-        yield from pool.run(job, chain([first], items))
+        # No more replicas than items, or an autoscaler would rent GPUs that get no work.
+        opening = [first, *islice(items, pool.placement.replicas - 1)]
+        pool.grow(len(opening))
+        yield from pool.run(job, chain(opening, items))
 
 
 def find_room(where: RaySettings, settings: EngineSettings, models: Sequence[ModelProfile]) -> Placement:
@@ -89,9 +89,8 @@ class Pool:
         log.info("Loading %s on the %s engine", self.names, settings.name)
         self.replicas: list[Replica] = []
 
-    def grow(self, items: int) -> None:
-        """No more replicas than items, or an autoscaler would rent GPUs that get no work."""
-        while len(self.replicas) < min(items, self.placement.replicas):
+    def grow(self, replicas: int) -> None:
+        while len(self.replicas) < replicas:
             self._spawn()
 
     def run(self, job: Callable[..., Awaitable[Result]], items: Iterator[Any]) -> Iterator[Result]:

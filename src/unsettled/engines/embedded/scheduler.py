@@ -67,7 +67,8 @@ class Scheduler:
         self.running = [g for g in self.running if not (g.abandoned or g.finish_reason)]
 
         tokens: list[int] = []
-        spans, writes, rows, due = [], [], [], []
+        spans: list[Span] = []
+        writes, rows, due = [], [], []
         while len(tokens) < STEP_TOKENS and (len(spans) < len(self.running) or self._admit()):
             generation = self.running[len(spans)]
             writes.append(self._extend(generation, STEP_TOKENS - len(tokens)))
