@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import unsettled
-from benchmarks.harness import Figure, Usage, best_of, run_python
+from benchmarks.harness import Figure, best_of, run_python, watch_python
 from tests.support.discussions import simulated_log, write_log
 from unsettled.api.workspace import open_store, working
 from unsettled.discussion.shards import fill
@@ -63,33 +63,27 @@ async def _in_turn(config) -> float:
 def estimates() -> list[Figure]:
     """Whole commands, start-up included."""
     figures = []
-    with tempfile.TemporaryDirectory() as folder:
-        for name, run, small, large in (
-            ("a log with ten times the settings", _from_log, (10, 120), (100, 120)),
-            ("a log with ten times the teams", _from_log, (1, 1200), (1, 12_000)),
-            ("a store with ten times the teams", _from_store, (1, 1200), (1, 12_000)),
-        ):
-            before, after = (run(Path(folder), _rows(*size)) for size in (small, large))
-            if large[0] > 1:
-                each_s = after.cpu_s / large[0]
-                figures.append(
-                    Figure("`estimate`, each of 100 settings", each_s, 0.2, "CPU s", "the limit", "above 1")
-                )
-            against = "{} times that of the smaller"
-            figures += [
-                Figure(
-                    f"`estimate` on {name}",
-                    after.cpu_s,
-                    12 * before.cpu_s,
-                    "CPU s",
-                    against.format(12),
-                    "above 1",
-                ),
-                Figure(
-                    "Its peak memory", after.peak_mb, 2 * before.peak_mb, "MB", against.format(2), "above 1"
-                ),
-            ]
+    for name, write, small, large in (
+        ("a log with ten times the settings", _log, (10, 120), (100, 120)),
+        ("a log with ten times the teams", _log, (1, 1200), (1, 12_000)),
+        ("a store with ten times the teams", _store, (1, 1200), (1, 12_000)),
+    ):
+        (small_s, small_mb), (large_s, large_mb) = (_estimate(write, *size) for size in (small, large))
+        if (settings := large[0]) > 1:
+            each = f"`estimate`, each of {settings} settings"
+            figures.append(Figure(each, large_s / settings, 0.2, "CPU s", "the limit", "above 1"))
+        figures += [
+            Figure(f"`estimate` on {name}", large_s, small_s, "CPU s", "the smaller one", "above 1/12"),
+            Figure(f"Peak memory on {name}", large_mb, small_mb, "MB", "the smaller one", "above 1/2"),
+        ]
     return figures
+
+
+def _estimate(write, settings: int, tasks: int) -> tuple[float, float]:
+    """CPU seconds and peak megabytes. Another seed keeps the second run from reusing the first."""
+    with tempfile.TemporaryDirectory() as root:
+        command = "-m", "unsettled", "estimate", f"storage.root={root}", *write(root, _rows(settings, tasks))
+        return run_python(*command).cpu_s, watch_python(*command, "estimate.seed=1")
 
 
 def _rows(settings: int, tasks: int):
@@ -101,15 +95,13 @@ def _rows(settings: int, tasks: int):
         yield from simulated_log(rates, rng, tasks=tasks, options=4 - number % 2 * 2, **names)
 
 
-def _from_log(folder: Path, rows) -> Usage:
-    log = write_log(folder / "log.jsonl", rows)
-    return run_python("-m", "unsettled", "estimate", log, f"storage.root={folder}")
+def _log(root: str, rows) -> list[Path]:
+    return [write_log(Path(root, "log.jsonl"), rows)]
 
 
-def _from_store(folder: Path, rows) -> Usage:
-    root = tempfile.mkdtemp(dir=folder)
+def _store(root: str, rows) -> list[Path]:
     store, shards = Store.open(root, "quickstart"), []
     while some := list(itertools.islice(rows, ROWS_PER_SHARD)):
         shards.append(store.write(TURNS, str(len(shards)), TURNS.from_rows(some)))
     store.publish(Manifest(DISCUSSION, tuple(shards)))
-    return run_python("-m", "unsettled", "estimate", f"storage.root={root}")
+    return []

@@ -131,7 +131,7 @@ def test_the_command(cli):
         low, high = cli(
             "theory", larger, "theory.c=[0,1]", "theory.simulated_teams=200", "--format", "json"
         ).json()
-        assert low["method"] == "simulated" and low["gain"] > 0.15 > high["gain"]
+        assert low["method"] == "simulated" and low["gain"] > high["gain"] + 0.05
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,17 @@ import random
 import re
 
 import numpy as np
+from hypothesis import strategies as st
 
 from unsettled.discussion.answers import plurality
 from unsettled.discussion.theory import agents
 
 NAMES = ("Ito", "Roy", "Lee", "Fox", "Day")  # the first is correct
+JSON_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | st.just("\ud800"),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["text", "about"]), inner),
+    max_leaves=5,
+)
 
 
 def simulated_log(rates, rng, *, tasks=120, size=5, peers=4, rounds=3, options=2, branch="C0", **fields):

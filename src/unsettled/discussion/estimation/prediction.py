@@ -20,7 +20,7 @@ Starts = dict[tuple[int, ...], int]  # tasks, by `Design.start`
 def predicted_accuracy(
     designs: Mapping[Design, int], rates: Rates, rng: np.random.Generator
 ) -> Estimate | str:
-    """Over posterior draws of the `rates`, with the luck of the tasks in its interval; or why there is none."""
+    """Over posterior draws of `rates`, with the tasks' luck in its interval; or why there is none."""
     groups: dict[tuple[bool, int, int, int], Starts] = defaultdict(lambda: defaultdict(int))
     for (_, peers, rounds, start), tasks in sorted(designs.items()):
         if (size := sum(start)) * len(start) > MAX_TEAM_CELLS:
@@ -46,7 +46,7 @@ def predicted_accuracy(
 
 
 def _teams(starts: Starts, draws: int, rng: np.random.Generator) -> np.ndarray:
-    """Round 0 answers `[draw, team, agent]`: of every task or, if they are too many, of evenly spaced ones."""
+    """Round 0 answers `[draw, team, agent]`: of every task, or of evenly spaced ones if they are many."""
     answers = np.array([np.repeat(np.arange(len(start)), start) for start in starts])
     ends = np.cumsum(list(starts.values()))
     teams = np.clip(SIMULATED_CELLS // (draws * answers.shape[1] * (answers.max() + 1)), 1, ends[-1])

@@ -1,7 +1,7 @@
 """A real team's chance of ending with a correct majority.
 
 With two answers an agent is one of four kinds, 2 * (belief is correct) + (statement is correct), and the
-numbers of each kind form a Markov chain. For large teams it is sampled. With more answers, agents are simulated.
+numbers of each kind form a Markov chain. Large teams sample it. With more answers, agents are simulated.
 """
 
 import itertools
@@ -42,7 +42,7 @@ def exact_accuracy(rates: Rates, size: int, peers: int, rounds: int) -> np.ndarr
 def sampled_accuracy(
     rates: Rates, size: int, peers: int, rounds: int, teams: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """`[k]`: `exact_accuracy` for one set of rates, from runs of the chain. A run costs the same at any size."""
+    """`[k]`: `exact_accuracy` for one set of rates, from runs of the chain."""
     chances = _kernel(rates, size, peers)[..., 0].T.clip(0, 1)  # [correct statements, kind, next kind]
     shares = np.zeros(size + 1)
     for k in range(size + 1):

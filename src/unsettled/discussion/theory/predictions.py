@@ -27,7 +27,7 @@ def predictions(settings: TheorySettings) -> list[dict[str, Any]]:
     cells = many_answers.views(peers, settings.options) * settings.options
     if cells > MAX_VIEW_CELLS or cells * settings.rounds * len(settings.c) > MAX_SIMULATED_STEPS:
         raise InputError(
-            "theory: too many ways to spread the statements. Lower theory.peers, theory.options or theory.rounds."
+            "theory: too many ways to spread the statements. Lower theory.peers, options or rounds."
         )
     return [_row(Rates(c, settings.a, settings.rho, settings.r), peers, settings) for c in settings.c]
 
