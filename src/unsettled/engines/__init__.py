@@ -1,1 +1,7 @@
 """Model calls: three engines behind one interface, the ledger of attempts, and the pool of Ray actors."""
+
+import os
+
+# Read once, when torch is imported. By default its idle threads spin for milliseconds, which makes a model
+# several times slower whenever another process wants one of the cores.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
