@@ -21,7 +21,8 @@ PLAN = (
 SPREAD = "cost_p95_usd multiplier_median multiplier_p95"
 REPORT = (
     "cases cost_usd multiplier_median multiplier_mean multiplier_p95 multiplier_all_in cache_hit_rate",
-    "spent_usd extra_calls_per_run abandoned_runs abandoned_usd latency_median_s latency_p95_s over_budget_share",
+    "spent_usd extra_calls_per_run abandoned_runs abandoned_usd"
+    " latency_median_s latency_p95_s over_budget_share",
     "accuracy gain_pp gain_low_pp gain_high_pp gain_over_vote_pp usd_per_extra_right cases_needed",
 )
 

@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from bisect import insort
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ SAMPLE_ROWS = 500
 MAX_DEPTH = 6
 
 Tree = dict[str, Any]  # a field's name as the file spells it -> its own fields, or None
+Late = Callable[[str, Tree], Tree]  # from an object's name and the fields seen in it, to further fields
 
 # Objects that only wrap the fields we read: response.usage.prompt_tokens is prompt_tokens.
 _WRAPPERS = re.compile(r"^((attributes|metadata|response|body|message|usage)_)+")
@@ -44,11 +45,10 @@ def field_name(path: Sequence[str]) -> str:
     return _WRAPPERS.sub("", column_name("_".join(path).replace(".", "_")))
 
 
-def scan(path: Path, required: Sequence[Collection[str]], wanted: Collection[str], usual: Tree) -> Scan:
+def scan(path: Path, required: Sequence[Collection[str]], wanted: Collection[str], late: Late) -> Scan:
     """The `wanted` fields of the file, the outermost first where several have one name.
 
-    JSON has no header, so `usual` names what may come only after the first rows: in a row, under "", and in
-    objects of other names.
+    JSON has no header, so `late` names what may come only after the first rows.
     """
     fields: dict[str, list[Field]] = {}
     file = literal(re.sub(r"[*?\[]", r"[\g<0>]", str(path.resolve())))  # DuckDB would expand a pattern
@@ -63,7 +63,7 @@ def scan(path: Path, required: Sequence[Collection[str]], wanted: Collection[str
         """A cell that holds an object as text, as databases export them."""
         cells = (record.get(column_name(name)) for record in _sample(path, required))
         tree = _tree([{name: _loads(cell)} for cell in cells], wanted)
-        if inner := _widen({name: tree.get(name) or {}}, usual)[name]:
+        if inner := _widen({name: tree.get(name) or {}}, late)[name]:
             parsed = f"json_transform(nullif(trim({column}), ''), {literal(json.dumps(_shape(inner)))})"
             for place in _leaves(inner, (name,)):
                 add(parsed, place)
@@ -85,7 +85,7 @@ def scan(path: Path, required: Sequence[Collection[str]], wanted: Collection[str
                 add_json(f"c{number}", name)
             add(f"c{number}", (name,))
         return Scan(_csv(file, layout.columns, layout.separator, layout.skip_lines, required), fields)
-    tree = _widen({"": _tree(_json_sample(path, required), wanted)}, usual)[""]
+    tree = _widen({"": _tree(_json_sample(path, required), wanted)}, late)[""]
     for place in _leaves(tree):
         add(_quoted(place[0]), place)
     columns = ", ".join(f"{literal(name)}: {literal(_type(inner))}" for name, inner in tree.items())
@@ -161,9 +161,9 @@ def _tree(records: list[Any], wanted: Collection[str]) -> Tree:
     return tree
 
 
-def _widen(tree: Tree, usual: Tree) -> Tree:
+def _widen(tree: Tree, late: Late) -> Tree:
     return {
-        name: inner if inner is None else _merge(_widen(inner, usual), usual.get(column_name(name), {}))
+        name: inner if inner is None else _merge(_widen(inner, late), late(column_name(name), inner))
         for name, inner in tree.items()
     }
 

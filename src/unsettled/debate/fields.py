@@ -1,5 +1,7 @@
 """What OpenAI, Anthropic, vLLM, OpenTelemetry and Inspect AI call the fields of a per-call row."""
 
+from collections.abc import Iterable
+
 from unsettled.debate import columns
 from unsettled.debate.columns import Tree
 
@@ -45,21 +47,38 @@ COUNTS = {
     "write_unclear": ("cache_write_tokens", "cache_creation_tokens"),
     "write_1h": ("cache_creation.ephemeral_1h_input_tokens",),
 }
+CACHE = [kind for kind in COUNTS if kind.startswith(("read", "write"))]
 NAMES = {key: [columns.field_name([name]) for name in names] for key, names in (LABELS | COUNTS).items()}
 HEADER = [[*LABELS["run"], *LABELS["case"]]]
 
 
-def usual() -> Tree:
-    """Fields that a JSON file may use only after its first rows, by the object that would hold them."""
-    usage: Tree = {}
-    attributes: Tree = {}
-    for name in (name for names in COUNTS.values() for name in names):
+def likely(name: str, seen: Tree) -> Tree:
+    """What the JSON object `name` may hold only after a file's first rows: labels, and the cache's counts.
+
+    A row's own name is "". Each field that is looked for slows the scan, even if it never comes.
+    """
+    found = {columns.field_name([field]) for field in seen}
+    late = [] if name else [names[0] for names in LABELS.values()]
+    for count in (*COUNTS["prompt"], *COUNTS["input"]):
+        if columns.field_name([count]) in found:
+            caches = (cache for kind in CACHE for cache in COUNTS[kind])
+            late += [cache for cache in caches if cache.startswith(OTEL) == count.startswith(OTEL)]
+    return _nested(late)
+
+
+def possible(name: str, seen: Tree) -> Tree:
+    """Like `likely`, for a file that changes to another provider's names."""
+    counts = _nested(name for names in COUNTS.values() for name in names)
+    wrapped = {"": counts | {"usage": counts, "attributes": counts}, "usage": counts, "attributes": counts}
+    return likely(name, seen) | wrapped.get(name, {})
+
+
+def _nested(names: Iterable[str]) -> Tree:
+    tree: Tree = {}
+    for name in names:
         outer, _, inner = name.partition(".")
-        if name.startswith(OTEL):
-            attributes[name] = None
-        elif inner:
-            usage.setdefault(outer, {})[inner] = None
+        if inner and not name.startswith(OTEL):
+            tree.setdefault(outer, {})[inner] = None
         else:
-            usage[name] = None
-    row = dict.fromkeys(names[0] for names in LABELS.values()) | attributes | usage | {"usage": usage}
-    return {"": row, "usage": usage, "attributes": attributes}
+            tree[name] = None
+    return tree

@@ -1,4 +1,4 @@
-"""From priced calls to runs and cases, inside DuckDB. A ledger is read once, and never held in Python."""
+"""From priced calls to runs and cases, inside DuckDB. A ledger is never held in Python."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
+from unsettled.debate import fields
 from unsettled.debate.prices import BY_TOKEN, Price, cost_sql, price_of, price_or_tokens
 from unsettled.debate.settings import CostSettings, DebateSettings, PriceSettings
 from unsettled.debate.usage import open_ledger, sql_list
@@ -16,7 +17,7 @@ from unsettled.errors import InputError
 from unsettled.grading.grader import Outcome, grade
 from unsettled.store.database import literal, scratch
 
-MEMORY_LIMIT_MB = 384  # beyond this DuckDB spills to a temporary folder
+MEMORY_LIMIT_MB = 512  # beyond this DuckDB spills to a temporary folder
 MAX_THREADS = 4  # each has buffers of its own within that limit
 SAMPLE_CALLS = 2048
 MAX_MODELS = 1000
@@ -92,32 +93,38 @@ def measure_store(database: duckdb.DuckDBPyConnection, pricing: Pricing) -> Meas
 
 @contextmanager
 def measure_file(path: Path, pricing: Pricing, grading_timeout_s: float) -> Iterator[Measured]:
-    ledger = open_ledger(path, pricing.cost)
     with tempfile.TemporaryDirectory() as spill, scratch() as database:
         database.execute(f"SET temp_directory = {literal(spill)}; SET TimeZone = 'UTC'")
         database.execute(f"SET threads = least(current_setting('threads'), {MAX_THREADS})")
         database.execute(f"SET memory_limit = '{MEMORY_LIMIT_MB}MB'; SET preserve_insertion_order = false")
+        ledger = open_ledger(path, pricing.cost, fields.likely)
         try:
             prices = _price_runs(database, ledger.calls, pricing, price_of)
-            checks = (
-                "SELECT count(*), bool_or(faulty), bool_or(ungraded), max(input_tokens) FROM cost_attempts"
-            )
-            ((runs, faulty, ungraded, most_input),) = database.execute(checks).fetchall()
-            if faulty:
+            if _any_run(
+                database, "unknown_calls > calls - accepted"
+            ):  # perhaps under names not seen at first
+                first, ledger = ledger, open_ledger(path, pricing.cost, fields.possible)
+                prices = prices if ledger == first else _price_runs(database, ledger.calls, pricing, price_of)
+            if _any_run(database, "faulty"):
                 raise ledger.first_fault(database)
-            if ungraded:
+            if _any_run(database, "ungraded"):
                 _grade(database, ledger.calls, grading_timeout_s)
         except duckdb.Error as error:
             raise ledger.unreadable(error) from error
-        if not runs:
+        if not _any_run(database, "true"):
             raise InputError(f"{path} holds no rows")
-        if most_input is None:
-            raise InputError(
-                f"{path}: no row has an input count. Name it prompt_tokens, input_tokens or "
-                "gen_ai.usage.input_tokens, by itself or inside usage."
-            )
+        for count, other in (("input", "prompt"), ("output", "completion")):
+            if not _any_run(database, f"{count}_tokens IS NOT NULL"):
+                raise InputError(
+                    f"{path}: no row has an {count} count. Name it {count}_tokens, {other}_tokens or "
+                    f"gen_ai.usage.{count}_tokens, by itself or inside usage."
+                )
         database.execute(CASES_SQL.read_text(encoding="utf-8"))
         yield Measured(database, pricing, prices, ledger.notes)
+
+
+def _any_run(database: duckdb.DuckDBPyConnection, condition: str) -> bool:
+    return bool(database.execute(f"SELECT 1 FROM cost_attempts WHERE {condition} LIMIT 1").fetchall())
 
 
 def _price_runs(
@@ -147,7 +154,7 @@ def _price_runs(
                 single=cost(str(pricing.debate.single_output_tokens), "0", "0", "0"),
             )
         )
-        if not database.execute("FROM cost_attempts WHERE unpriced LIMIT 1").fetchall():
+        if not _any_run(database, "unpriced"):
             break
     return prices
 

@@ -43,7 +43,8 @@ SCHEMA = pa.schema(
 
 BY_RUN = """
 SELECT protocol, count(*) AS runs, bool_or(simulated) AS simulated, sum(spent_usd) AS spent_usd,
-    count_if(abandoned) AS abandoned_runs, sum(if(abandoned, spent_usd, 0)) AS abandoned_usd,
+    count_if(abandoned) AS abandoned_runs,
+    if(bool_or(abandoned), sum(if(abandoned, spent_usd, NULL)), 0) AS abandoned_usd,
     sum(unknown_calls) AS unknown_calls, avg(if(paused, NULL, extra_calls)) AS extra_calls_per_run,
     sum(read_tokens) / nullif(sum(readable_tokens), 0) AS cache_hit_rate,
     quantile_cont(if(finished, latency_s, NULL), [0.5, 0.95]) AS latency_s,

@@ -11,8 +11,8 @@ from pathlib import Path
 import duckdb
 
 from unsettled.debate import columns
-from unsettled.debate.columns import Field
-from unsettled.debate.fields import COUNTS, HEADER, LABELS, NAMES, usual
+from unsettled.debate.columns import Field, Late
+from unsettled.debate.fields import COUNTS, HEADER, LABELS, NAMES
 from unsettled.debate.settings import MAX_SECONDS, MAX_TOKENS, MAX_TURNS, CostSettings
 from unsettled.errors import InputError
 from unsettled.store.database import literal
@@ -47,9 +47,9 @@ class LedgerFile:
         return columns.unreadable(self.path, HEADER, error)
 
 
-def open_ledger(path: Path, settings: CostSettings) -> LedgerFile:
+def open_ledger(path: Path, settings: CostSettings, late: Late) -> LedgerFile:
     wanted = {name for names in NAMES.values() for name in names} | {"latency", "duration", *OUR_LEDGER}
-    scan = columns.scan(path, HEADER, wanted, usual())
+    scan = columns.scan(path, HEADER, wanted, late)
     found = {key: [f for name in names for f in scan.fields.get(name, ())] for key, names in NAMES.items()}
     cells = ", ".join(f"{_first(fields)} AS {key}_cell" for key, fields in found.items())
     limits = dict.fromkeys(COUNTS, MAX_TOKENS) | {"round": MAX_TURNS, "attempt": MAX_TURNS}
