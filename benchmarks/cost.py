@@ -14,14 +14,17 @@ SELECT md5(concat(i // 8, k = 0))[:16] AS run_id, concat('case-', i // 8) AS cas
     CASE k WHEN 0 THEN 'single' WHEN 7 THEN 'judge' ELSE concat('debater_', 2 - k % 2) END AS role,
     greatest((k + 1) // 2, 1) AS round, 1 AS attempt, if(hash(i) % 50 = 0, 'invalid', 'ok') AS outcome,
     'claude-sonnet-4-5' AS model, TIMESTAMP '2026-01-01' + to_seconds(i // 8 + 4 * k) AS started_at,
-    2000 + (hash(i, 1) % 2000)::INT AS latency_ms, if(k IN (0, 7), hash(i, 2) % 4 > 0, NULL) AS correct, {usage}
+    2000 + (hash(i, 1) % 2000)::INT AS latency_ms,
+    if(k IN (0, 7), hash(i, 2) % 4 > 0, NULL) AS correct, {usage}
 FROM (
-    SELECT i, i % 8 AS k, 1000 + (hash(i // 8) % 50000)::INT AS prefix, prefix + 1200 * greatest(k - 1, 0) AS input,
-        if(k > 1, prefix, 0) AS cached, 300 + (hash(i, 3) % 1200)::INT AS output
+    SELECT i, i % 8 AS k, 1000 + (hash(i // 8) % 50000)::INT AS prefix,
+        prefix + 1200 * greatest(k - 1, 0) AS input, if(k > 1, prefix, 0) AS cached,
+        300 + (hash(i, 3) % 1200)::INT AS output
     FROM range({calls}) numbers(i))
 """
 FLAT = "input AS prompt_tokens, output AS completion_tokens, cached AS cached_tokens"
-NESTED = "{prompt_tokens: input, completion_tokens: output, prompt_tokens_details: {cached_tokens: cached}} AS usage"
+NESTED = """{prompt_tokens: input, completion_tokens: output,
+    prompt_tokens_details: {cached_tokens: cached}} AS usage"""
 BARE = """
 import sys, duckdb
 duckdb.sql(f'''

@@ -244,9 +244,9 @@ def test_a_csv_as_a_spreadsheet_saves_it(report, tmp_path):
     assert saved == approx(clean)
 
 
+LABELS = "usage role Role round attempt status started_at latency_ms correct case_id protocol"
 NAMES = st.sampled_from(
-    [*PLAIN, *SPELLINGS["anthropic"], "usage", "role", "Role", "round", "attempt", "status", "started_at"]
-    + ["latency_ms", "correct", "case_id", "protocol", "prompt_tokens_details", "", 'a"b']
+    [*PLAIN, *SPELLINGS["anthropic"], *LABELS.split(), "prompt_tokens_details", "", 'a"b']
 )
 CELLS = st.sampled_from(
     [None, True, 0, 1, 7, 1e8, -1, 0.5, 1e308, "", " ", "judge", "single", "error", "{", []]
