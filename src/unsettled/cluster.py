@@ -38,17 +38,21 @@ class Cluster:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._started = False
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        started, self._started = self._started, False
         self._exits.close()
+        if started and error and _is_loss(error):
+            raise InputError(
+                "Ray lost a worker or a node and could not make up for it. What is stored is kept, and a "
+                f"rerun does the rest. Ray says: {error}"
+            ) from error
 
     def start(self) -> None:
         """Connect, unless that is done. A Ray that the caller initialised is used and left running."""
         if self._started:
             return
-        os.environ.setdefault(
-            "RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0"
-        )  # else `uv run` builds a second environment
+        # Or `uv run` would build a second environment for the workers.
+        os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
         import ray
 
         self.store.create()
@@ -117,6 +121,12 @@ def user_errors() -> Iterator[None]:
         if isinstance(error.cause, InputError):
             raise error.cause from None
         raise
+
+
+def _is_loss(error: BaseException) -> bool:
+    from ray.exceptions import RayError, RayTaskError
+
+    return isinstance(error, RayError) and not isinstance(error, RayTaskError)
 
 
 def require_visible(store: Store, name: str = FORMAT_FILE) -> None:
