@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from unsettled.api.early_exit import sweep as sweep
     from unsettled.api.grading import grade as grade
     from unsettled.api.release import import_release as import_release
+    from unsettled.api.report import report as report
     from unsettled.api.run import run as run
     from unsettled.api.serving import gather as gather
     from unsettled.api.serving import serve as serve
@@ -52,6 +53,7 @@ _PUBLIC = {
     "api.debate": ("run_debates", "cost_plan", "cost_report"),
     "api.collection": ("collect", "plan_collection", "import_traces"),
     "api.run": ("run",),
+    "api.report": ("report",),
     "api.discussion": ("discuss", "estimate", "estimate_all", "theory"),
     "api.store": ("sql", "status"),
 }

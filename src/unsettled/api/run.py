@@ -31,10 +31,11 @@ def steps(config: Config) -> Steps:
     studies = config.experiment.studies
     if not studies or set(studies) - STUDIES.keys():
         raise InputError(f"experiment.studies is [{', '.join(studies)}]. Choose from {', '.join(STUDIES)}.")
-    return {step: function for study in studies for step, function in STUDIES[study](config).items()}
+    own = {step: function for study in studies for step, function in STUDIES[study](config).items()}
+    return own | {"report": "report"}
 
 
 def run(config: Config) -> dict[str, pa.Table]:
-    """Go through `experiment.studies`. Returns each step's result by its command's name."""
+    """Go through `experiment.studies`, and report on them. Returns each step's result by its command's name."""
     with working(config):
         return {step: getattr(unsettled, function)(config) for step, function in steps(config).items()}

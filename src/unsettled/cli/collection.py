@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def run(config: Config, arguments: Namespace) -> Output | None:
-    """People see each step as it ends. JSON and CSV hold the last step's rows."""
+    """People see each step as it ends. JSON and CSV hold the report's rows."""
     from unsettled.api.run import steps
     from unsettled.api.workspace import working
     from unsettled.cli.main import build_parser
@@ -28,13 +28,13 @@ def run(config: Config, arguments: Namespace) -> Output | None:
             own.overrides, own.config_dir, own.operand = arguments.overrides, arguments.config_dir, None
             output = own.command.run(config, own)
             print(f"\n== {step} ==\n", file=words)
+            if step == "report" and config.experiment.note:
+                print(f"{config.experiment.note.rstrip()}\n", file=words)
             if output and for_people:
                 show(output, "table")
             elif output and output.text:
                 print(output.text, file=words)
             words.flush()
-    if config.experiment.note:
-        print(f"\n{config.experiment.note.rstrip()}", file=words)
     return None if for_people or output is None else Output(output.rows)
 
 

@@ -14,6 +14,7 @@ from unsettled.cli import (
     diagnostics,
     discussion,
     early_exit,
+    report,
     serving,
     store,
 )
@@ -28,6 +29,7 @@ COMMANDS: list[Command] = [
     *serving.COMMANDS,
     *debate.COMMANDS,
     *discussion.COMMANDS,
+    *report.COMMANDS,
     *store.COMMANDS,
 ]
 OVERRIDE = re.compile(r"[+~]{0,2}[A-Za-z_][\w.@-]*=|~\w")

@@ -79,6 +79,12 @@ class Files:
                 f"cannot write {self.path(name)}: {error.strerror or error}. Nothing stored was changed."
             ) from error
 
+    def remove(self, name: str) -> None:
+        try:
+            self.filesystem.delete_file(self.path(name))
+        except OSError as error:
+            raise InputError(f"cannot remove {self.path(name)}: {error}") from error
+
     @contextmanager
     def _reading(self, name: str) -> Iterator[None]:
         try:
