@@ -6,7 +6,7 @@ defaults:
 
 experiment:
   name: quickstart
-  studies: [early_exit, debate]
+  studies: [early_exit, discussion, debate]
   note: |
     The quick start is scaled for a 135M model that writes under a hundred tokens. So small a model shows the
     pipeline, not the paper's finding. For a real reasoning model, on a GPU:
