@@ -31,18 +31,8 @@ def read(cli, tmp_path):
 
 def test_the_examples(cli):
     first, second, adjudicated = (EXAMPLES / f"{name}.csv" for name in ("first", "second", "adjudicated"))
-    finished = cli(
-        "taxonomy",
-        "read",
-        "--sheet",
-        first,
-        "--sheet",
-        second,
-        "--adjudicated",
-        adjudicated,
-        "--format",
-        "json",
-    )
+    sheets = "--sheet", first, "--sheet", second, "--adjudicated", adjudicated
+    finished = cli("taxonomy", "read", *sheets, "--format", "json")
     assert [row["stops"] for row in finished.json()] == [1, 1, 1, 2, 1, 3, 1, 0, 1, 1, 1, 1, 1, 2, 1]
     # They agree on 24 of 36, and by chance on 3 + 1 + 0 + 2 + 1.
     assert finished.err.strip().endswith(f"agree on 66.7% of 6 stops; kappa is {17 / 29:.3f}.")
@@ -110,5 +100,5 @@ def test_the_first_pass(tmp_path):
         ("9\\pi", "6\\pi", True, "B"),
     ]
     with views(unsettled.configure(f"storage.root={tmp_path}")) as connection:
-        for *given, label in cases:
-            assert connection.execute("SELECT first_pass(?, ?, ?)", given).fetchall() == [(label,)], given
+        for *stop, label in cases:
+            assert connection.execute("SELECT first_pass(?, ?, ?)", stop).fetchall() == [(label,)], stop

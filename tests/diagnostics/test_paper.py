@@ -83,8 +83,10 @@ def test_transfer_and_intervals(folder):
 def test_the_first_pass_beside_the_adjudicated_labels(folder):
     sheet, adjudicated = (next(folder.rglob(f"taxonomy_{name}.csv")) for name in ("review_1", "adjudicated"))
     guess = "first_pass(target_gold, stop_answer_wrong, stop_answer_wrong = final_answer)"
-    query = f"SELECT count(*) FILTER ({guess} = adjudicated_type) FROM '{sheet}' JOIN '{adjudicated}' USING (problem_id)"
-    assert ask(configure(folder), query) == [(111,)]
+    both = f"'{sheet}' JOIN '{adjudicated}' USING (problem_id)"
+    missed = f"count_if({guess} = 'D' AND adjudicated_type = 'A')"
+    query = f"SELECT count_if({guess} = adjudicated_type), {missed} FROM {both}"
+    assert ask(configure(folder), query) == [(111, 13)]
 
 
 def test_plain_duckdb_and_a_notebook_see_the_same(folder, monkeypatch):

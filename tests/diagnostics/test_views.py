@@ -5,13 +5,15 @@ import json
 import re
 import shutil
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from support.release import RESULTS, SMALL, save, write_release
 
 import unsettled
-from unsettled.api.workspace import views
+from unsettled.api.workspace import open_store, views
+from unsettled.early_exit import traces
 from unsettled.early_exit.diagnostics.tables import CATALOG
 
 ROOT = Path(__file__).parents[2]
@@ -137,7 +139,7 @@ def assert_figures_match_the_sweep(study):
 def test_stops_add_up_to_the_sweep(confirmed):
     assert_figures_match_the_sweep(confirmed)
     place = "rule_id, model, benchmark, seed, split"
-    ours = "count(position), sum(correct::INT), count(*) FILTER (outcome = 'lost'), sum(main_tokens + probe_tokens)"
+    ours = "count(position), count_if(correct), count_if(outcome = 'lost'), sum(main_tokens + probe_tokens)"
     theirs = "stopped, correct, lost, main_tokens + probe_tokens FROM rule_metrics SEMI JOIN headline_stops"
     assert confirmed.ask(
         f"SELECT {place}, {ours} FROM headline_stops GROUP BY ALL ORDER BY ALL"
@@ -195,12 +197,11 @@ def test_trajectory_views_against_plain_loops(confirmed):
     assert confirmed.ask(differing) == [(1, 8)]
 
 
-def test_traces_without_dense_probes(tmp_path, local_ray):
-    release = write_release(tmp_path / "release")
-    for bank in [*release.rglob("dense_simple32"), *release.rglob("adaptive_simple32")]:
-        shutil.rmtree(bank)
-    study = Study(tmp_path / "store")
-    unsettled.import_release(study.config, release)
+def test_traces_with_deer_trials_alone(copy):
+    store = open_store((study := copy()).config)
+    stored = store.manifest(traces.STAGE)
+    kept = (shard for shard in stored.shards if shard.labels.get("bank", "deer") == "deer")
+    store.publish(replace(stored, shards=tuple(kept)))
     study.run("sweep", "diagnose")
     assert study.ask("SELECT DISTINCT family FROM headline_figures") == [("deer",)]
     for view in ("first_consensus", "window_sweep", "oracle", "gap_split", "end_state_agreement"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import unsettled
 from unsettled.cli.command import Command, Output
@@ -18,12 +18,15 @@ def diagnose(config: Config, _: Namespace) -> Output:
     import pyarrow as pa
 
     figures = unsettled.diagnose(config)
+    leaders: dict[tuple[str, ...], dict[str, Any]] = {}
+    for row in figures.to_pylist():
+        leaders.setdefault((row["scope"], row["gate"], row["rule_id"]), row)  # selected, and also the best
     shown = [
         {"scope": row["scope"], "gate": row["gate"], "role": row["role"]}
         | {"drop_pp": "{drop_pp:.2f} [{drop_pp_low:.1f}, {drop_pp_high:.1f}]".format(**row)}
         | {"net_saving": "{net_saving:.1%} [{net_saving_low:.0%}, {net_saving_high:.0%}]".format(**row)}
         | {"rule_id": row["rule_id"]}
-        for row in figures.to_pylist()
+        for row in leaders.values()
         if row["gate"]
     ]
     text = "The diagnostic views are up to date; read them with `unsettled sql`."
