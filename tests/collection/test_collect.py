@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from support.mock_server import Answer, MockServer
 from support.reasoning import TOKENIZER, Study, reason, trace, write_problems, write_rows
 from support.release import SMALL, save, write_release
 from support.scripted import scripted, with_engine
@@ -233,3 +234,13 @@ def test_collection_adds_to_the_release_and_hides_none_of_it(tmp_path, thinker):
     assert made == [{"variant": "readout"}]
     unsettled.import_release(config(), release)
     assert shards() == added
+
+
+def test_a_trajectory_that_a_server_cuts_short_is_not_counted_as_wrong(study):
+    scores = {"top_logprobs": [{"token_id:9": -0.5}]}
+    cut = {"choices": [{"token_ids": [9], "logprobs": scores, "finish_reason": "length"}]}
+    with MockServer([Answer(raw=f"data: {json.dumps(cut)}\n\n".encode())]) as server:
+        config = unsettled.configure(*study.overrides, *server.overrides, "engine.server=vllm")
+        with pytest.raises(InputError, match="cut it off after 1 of its 200 tokens"):
+            unsettled.collect(config)
+    assert study.rows("SELECT count(*) FROM trajectories") == [(0,)]

@@ -68,7 +68,7 @@ async def test_a_stop_string_is_left_out_and_a_condition_keeps_its_token(engine)
     text = (await engine.generate(STORY)).text
     stop = text[text.index(" ", 6) - 1 :][:3]  # reaches into two tokens
     stopped, met = await asyncio.gather(
-        engine.generate(replace(STORY, stop=(stop,))),
+        engine.generate(replace(STORY, stop=(*"@#%^", stop))),  # more than a server takes
         engine.generate(replace(STORY, until=lambda so_far: stop in so_far)),
     )
     assert (stopped.text, stopped.finish_reason) == (text[: text.index(stop)], "stop_string")

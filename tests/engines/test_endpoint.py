@@ -177,6 +177,7 @@ def scored(top):
         (scored({"token_id:8": -0.5}), CallFailed, "left out the log-probabilities"),
         (scored({"nine": -0.5}), CallFailed, "no usable reply"),
         (events({"token_ids": [9] * 300}), InputError, "did not enforce the budget of 40"),
+        (events({"token_ids": [10**6]}), CallFailed, "a token that the tokenizer of .* lacks"),
         (events({"text": "56"}), InputError, "returns no token ids"),
         (events({"token_ids": []}), CallFailed, "ended before the reply did"),
         (events({"token_ids": [], "finish_reason": "abort"}), CallFailed, "ended the request early"),

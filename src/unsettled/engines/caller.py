@@ -1,6 +1,7 @@
 """How a study calls a model: bounded retries, validated replies, and a ledger row for every attempt."""
 
 import asyncio
+import logging
 import random
 import time
 import uuid
@@ -21,6 +22,8 @@ from unsettled.store.identity import derive_seed
 from unsettled.store.manifest import Shard
 from unsettled.store.schema import Table
 from unsettled.store.store import Store
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -191,6 +194,7 @@ class _Call:
             yield
         except TimeoutError:
             outcome, message = "timeout", f"no reply within {caller.retry.timeout_s} s"
+            log.warning("%s gave %s (engine.retry.timeout_s)", engine.model.id, message)
             raise EngineError(message, True, outcome) from None
         except Exception as error:
             outcome, message = error.outcome if isinstance(error, EngineError) else "error", str(error)[:500]

@@ -11,12 +11,11 @@ import msgspec
 from unsettled.engines.client import Client, ReportedUsage, storable
 from unsettled.engines.interface import Completion, Engine, EngineError, FinishReason, Request, Usage
 from unsettled.engines.settings import EndpointSettings, ModelProfile
-from unsettled.engines.stops import Stopper
+from unsettled.engines.stops import MOST_STOPS, Stopper
 
 log = logging.getLogger(__name__)
 
 PATH = "/chat/completions"
-MOST_STOPS = 4  # that OpenAI takes; any others are applied here alone
 FINISHED = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls")  # as servers spell it
 CUT_OFF = ("length", "max_tokens", "model_length", "content_filter")
 

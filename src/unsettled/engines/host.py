@@ -26,8 +26,6 @@ class Host:
         here = ray.get_runtime_context().get_node_id()
         (cpus,) = (node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
         os.environ.update(environment, OMP_NUM_THREADS=str(max(1, min(int(cpus), MOST_THREADS))))
-        # Beside other work, torch's idle threads would spin away the core that their partner waits for.
-        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
         self.engines: list[Engine] = []
         self.jobs: set[asyncio.Task[Any]] = set()
 

@@ -2,6 +2,8 @@
 
 from unsettled.engines.interface import Request
 
+MOST_STOPS = 4  # that OpenAI and vLLM take; any others are applied here alone
+
 
 class Stopper:
     def __init__(self, request: Request) -> None:

@@ -15,6 +15,7 @@ from unsettled.engines.client import Client, Count, ReportedUsage
 from unsettled.engines.decoding import TOP_K, Step, Token, TokenEngine, entropy
 from unsettled.engines.interface import EngineDied, EngineError, Request, Usage
 from unsettled.engines.settings import EndpointSettings, ModelProfile, VllmSettings
+from unsettled.engines.stops import MOST_STOPS
 from unsettled.engines.tokenizer import ChatTokenizer, load_tokenizer
 from unsettled.errors import InputError
 
@@ -133,9 +134,7 @@ class VllmEndpoint(TokenEngine):
         async with aclosing(self.client.events("/completions", body, Chunk)) as chunks:
             async for chunk in chunks:
                 for new in chunk.choices:
-                    if new.token_ids is None:
-                        raise InputError(f"{self.client.url} returns no token ids. Use engine.server=openai.")
-                    generated += len(new.token_ids)
+                    generated += len(self._known(new.token_ids))
                     if generated > request.max_tokens:
                         raise InputError(
                             f"{self.client.url} did not enforce the budget of {request.max_tokens:,} tokens"
@@ -159,6 +158,16 @@ class VllmEndpoint(TokenEngine):
     async def close(self) -> None:
         await self.client.close()
 
+    def _known(self, token_ids: list[int] | None) -> list[int]:
+        if token_ids is None:
+            raise InputError(f"{self.client.url} returns no token ids. Use engine.server=openai.")
+        if None in map(self.tokenizer.backend.id_to_token, token_ids):
+            raise EngineError(
+                f"{self.client.url} returned a token that the tokenizer of {self.model.id} lacks. "
+                "Check that it serves this model"
+            )
+        return token_ids
+
 
 def _sampling(request: Request) -> dict[str, Any]:
     """Spelled out in full, or a server fills the gaps from the model's own generation config."""
@@ -177,7 +186,7 @@ def _sampling(request: Request) -> dict[str, Any]:
         "temperature": request.temperature,
         "top_p": request.top_p,
         "seed": request.seed,
-        "stop": list(request.stop),
+        "stop": list(request.stop[:MOST_STOPS]),
         "skip_special_tokens": False,
         "spaces_between_special_tokens": False,
         # vLLM gives the top tokens or named ones, never both, so a watched token is sought among the top.

@@ -63,8 +63,8 @@ class Failed:
     reason: str
 
 
-class Misaligned(Exception):
-    pass
+class Unusable(Exception):
+    """A trajectory that would distort the results if it were kept."""
 
 
 async def run(caller: Caller, job: Job) -> Done | Failed:
@@ -83,7 +83,7 @@ async def run(caller: Caller, job: Job) -> Done | Failed:
             for bank in lacking:
                 probes[bank.name] = PROBES.from_rows(probe for probe in rows if probe["bank"] == bank.name)
                 await caller.write(PROBE_DRAFTS, keys[bank.name], probes[bank.name])
-    except (CallFailed, Misaligned) as error:
+    except (CallFailed, Unusable) as error:
         return Failed(job.lot, f"{job.tag.run_id}: {error}")
     drafts = [(TRAJECTORY_DRAFTS, key), *((PROBE_DRAFTS, draft) for draft in keys.values())]
     return Done(job.lot, job.problem.problem_id, trajectory, probes, drafts)
@@ -116,6 +116,11 @@ async def _generate(caller: Caller, job: Job) -> pa.Table:
     reply = await caller.call(request, tag)
     completion = reply.completion
     finished = completion.finish_reason != "length"
+    if not finished and len(completion.token_ids) < recipe.budget:
+        raise Unusable(
+            f"the server cut it off after {len(completion.token_ids):,} of its {recipe.budget:,} tokens. "
+            "Raise the server's own limit, or lower the benchmark's budget"
+        )
     row = asdict(recipe.place) | {
         "trajectory_id": tag.run_id,
         "problem_id": job.problem.problem_id,
@@ -153,7 +158,7 @@ async def _probe(
 def _retokenize(tokenizer: ChatTokenizer, row: dict[str, Any]) -> list[int]:
     ids = tokenizer.encode(row["text"] or "")
     if abs(len(ids) - row["tokens"]) > max(8, RETOKENIZED_WITHIN * row["tokens"]):
-        raise Misaligned(
+        raise Unusable(
             f"it was recorded as {row['tokens']:,} tokens, but its text is {len(ids):,} on this tokenizer"
         )
     return ids[: row["tokens"]]
