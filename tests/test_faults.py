@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 import sys
 import time
@@ -67,10 +68,10 @@ class Run:
 
     def kill(self, victim, rng):
         """Says whether there was such a process."""
-        prefix = {"driver": None, "worker": "ray::", "node": "raylet"}[victim]
+        title = {"driver": None, "worker": "ray::(?!Dashboard|RuntimeEnv)", "node": "raylet"}[victim]
         with suppress(psutil.Error):
             self.started.update(children := self.driver.children(recursive=True))
-            named = [p for p in children if p.name().startswith(prefix)] if prefix else [self.driver]
+            named = [p for p in children if re.match(title, p.name())] if title else [self.driver]
             if busy := [process for process in named if process.name() != "ray::IDLE"] or named:
                 rng.choice(busy).kill()
                 return True

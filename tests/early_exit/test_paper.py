@@ -1,5 +1,7 @@
 """The paper's figures, on its released traces."""
 
+from pathlib import Path
+
 import pytest
 
 import unsettled
@@ -63,3 +65,12 @@ def test_our_grader_reaches_the_papers_finding(study):
     assert drops == pytest.approx([2.86, 1.19, 0.50], abs=0.2)
     assert savings == pytest.approx([0.319, 0.296, 0.282], abs=0.0005)
     assert ask("FROM grades WHERE outcome = 'timeout'") == []
+
+
+def test_the_frontier_gives_its_published_figures(study):
+    ask = study("experiment=frontier")
+    ((rule,),) = ask("SELECT rule_id FROM selections")
+    assert f"`{rule}`" in (Path(__file__).parents[2] / "docs/frontier.md").read_text(encoding="utf-8")
+    figures = f"SELECT scope, round(100 * net_saving, 1), round(drop_pp, 2) FROM rule_summary WHERE rule_id = '{rule}'"
+    assert {("train+dev", 37.4, 0.09), ("test", 38.0, 0.01), (UNSEEN, 28.6, 1.61)} <= set(ask(figures))
+    assert ask("SELECT rules FROM held_out_replays") == [(1 + 14,)]

@@ -62,6 +62,8 @@ def find_room(where: RaySettings, settings: EngineSettings, models: Sequence[Mod
     import ray
 
     alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    if not alive:
+        raise InputError("Ray has lost every node. What is stored is kept, and a rerun does the rest.")
     return place(settings, models, alive, autoscalable_nodes() if where.address else ())
 
 
