@@ -35,16 +35,17 @@ def report(config: Config, trajectories: Sequence[str] = (), out: str | Path | N
     wanted = [s for s, own in STAGES.items() if s in config.experiment.studies or stored & own.keys()]
     if not stored or not wanted:
         raise InputError(
-            f"experiment {store.experiment} has no study stored under {store.files.root}. Run `unsettled run`, "
-            "or give the experiment= and storage.root= of your results."
+            f"experiment {store.experiment} has no study stored under {store.files.root}. Run "
+            "`unsettled run`, or give the experiment= and storage.root= of your results."
         )
-    if trajectories and "sweep" not in stored:
-        raise InputError("trajectories can be shown only after a sweep. Run `unsettled sweep` first.")
+    asked = [trajectories] if isinstance(trajectories, str) else list(dict.fromkeys(trajectories))
+    if asked and "early_exit" not in wanted:
+        raise InputError(f"experiment {store.experiment} holds no trajectories to show")
     target = folder.place(store, out)
     underived = {study: list(_derive(config, study, stored)) for study in wanted}
     stages = status(config)
     builders: dict[str, Callable[[Views], Study]] = {
-        "early_exit": lambda read: early_exit.study(read, trajectories),
+        "early_exit": lambda read: early_exit.study(read, asked),
         "discussion": lambda read: discussion.study(read, config.theory),
         "debate": lambda read: cost.study(read, pricing(config)),
     }

@@ -36,6 +36,6 @@ def steps(config: Config) -> Steps:
 
 
 def run(config: Config) -> dict[str, pa.Table]:
-    """Go through `experiment.studies`, and report on them. Returns each step's result by its command's name."""
+    """Go through `experiment.studies` to the report. Returns each step's result by its command's name."""
     with working(config):
         return {step: getattr(unsettled, function)(config) for step, function in steps(config).items()}

@@ -1,7 +1,6 @@
 """One look for every chart, and each chart as PNG and PDF."""
 
 import io
-import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,10 +11,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from unsettled.reports.document import Chart
 from unsettled.reports.views import Row
+from unsettled.reports.words import short, signed
 
 DPI = 200
 INK, GREY = "#1f2933", "#7b8794"
@@ -28,6 +27,7 @@ MARKERS = "osD^vPX"
 MAX_LEGEND_ENTRIES, MAX_LABEL_CHARS = 18, 32
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # names come from users and models
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "font.size": 9,
     "text.color": INK,
     "axes.labelcolor": INK,
@@ -84,15 +84,14 @@ def look(index: int) -> dict[str, Any]:
 
 
 def label(name: str) -> str:
-    """A name that fits in a chart. A model's id loses its organization."""
-    text = re.sub(r"[\w.-]+/(?=\w)", "", name)
-    text = "".join(c if c.isprintable() else " " for c in text).lstrip("_")  # a legend hides "_name"
+    """A name that fits in a chart."""
+    text = "".join(c if c.isprintable() else " " for c in short(name)).lstrip("_")  # a legend hides "_name"
     return text if len(text) <= MAX_LABEL_CHARS else f"{text[:14]}…{text[-MAX_LABEL_CHARS + 15 :]}"
 
 
 def percent(*axes: Any) -> None:
     for axis in axes:
-        axis.set_major_formatter(PercentFormatter(1, symbol="%"))
+        axis.set_major_formatter(lambda fraction, _: signed(f"{round(100 * fraction, 6):zg}%"))
 
 
 def reach(rows: Sequence[Row], name: str, scale: float = 1) -> np.ndarray:

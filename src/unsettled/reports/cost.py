@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from unsettled.debate.measure import Pricing, measure_store
 from unsettled.debate.report import BASELINES, multipliers, plan_against_actual, summary
 from unsettled.reports.charts import AMBER, BLUE, GREEN, GREY, label, look
-from unsettled.reports.document import Block, Chart, Section, Sheet, Study, counted
+from unsettled.reports.document import Block, Chart, Section, Sheet, Study, Tile
 from unsettled.reports.views import Row, Views, column, grouped
+from unsettled.reports.words import counted, listed, signed
 
 TITLE = "Debate cost"
 TERMS = {"prefix": BLUE, "transcript": AMBER, "output": GREEN}
@@ -48,19 +49,37 @@ def study(views: Views, pricing: Pricing) -> Study:
         Sheet("terms", "Tokens by round", terms),
         Sheet("multipliers", "Each case's multiplier", cases),
     ]
-    reasons = [_in_words(row, pricing) for row in debates]
+    tiles = [_tile(row, pricing) for row in debates]
     simulated = any(column(rows, "simulated"))
-    return Study(TITLE, verdict, reasons, [Section("cost", TITLE, blocks)], simulated=simulated)
-
-
-def _in_words(row: Row, pricing: Pricing) -> str:
-    words = f"The {row['protocol']} debate costs {row['multiplier']:.1f} times, on {counted(row['cases'], 'case')}"
-    if row["gain_pp"] is None:
-        return f"{words}."
-    return (
-        f"{words}, and changes accuracy by {row['gain_pp']:+z.0f} points ({pricing.cost.confidence:.0%} interval "
-        f"{row['gain_low_pp']:+z.0f} to {row['gain_high_pp']:+z.0f})."
+    return Study(
+        TITLE, verdict, _on_gain(debates), tiles, [Section("cost", TITLE, blocks)], simulated=simulated
     )
+
+
+def _on_gain(debates: list[Row]) -> list[str]:
+    sentences = []
+    for gain, rival in (("gain", "a single pass"), ("gain_over_vote", "a vote among single passes")):
+        known = [row for row in debates if row[f"{gain}_pp"] is not None]
+        better = [row["protocol"] for row in known if row[f"{gain}_low_pp"] > 0]
+        worse = [row["protocol"] for row in known if row[f"{gain}_high_pp"] < 0]
+        sentences += [
+            f"{listed(protocols).capitalize()} debate is {words} accurate than {rival}."
+            for protocols, words in ((better, "more"), (worse, "less"))
+            if protocols
+        ]
+        if known and not better and not worse:
+            sentences.append(f"These cases cannot tell its accuracy from that of {rival}.")
+    return sentences
+
+
+def _tile(row: Row, pricing: Pricing) -> Tile:
+    note = f"On {counted(row['cases'], 'case')}."
+    if row["gain_pp"] is not None:
+        note += (
+            f" Accuracy changes by {row['gain_pp']:+z.0f} points ({pricing.cost.confidence:.0%} interval "
+            f"{row['gain_low_pp']:+z.0f} to {row['gain_high_pp']:+z.0f})."
+        )
+    return Tile(f"{row['protocol']} debate", f"{row['multiplier']:.1f}×", "a single pass", signed(note))
 
 
 def _chosen(table: pa.Table, names: str) -> pa.Table:

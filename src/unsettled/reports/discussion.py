@@ -12,12 +12,13 @@ from unsettled.discussion.settings import TheorySettings
 from unsettled.discussion.theory import meanfield
 from unsettled.discussion.theory.rates import Rates
 from unsettled.reports.charts import GREEN, GREY, INK, RED, label, look, percent, reach
-from unsettled.reports.document import Block, Chart, Heading, Section, Sheet, Study, Widget, counted, listed
+from unsettled.reports.document import Block, Chart, Heading, Section, Sheet, Study, Tile, Widget
 from unsettled.reports.views import Row, Views, column, grouped
+from unsettled.reports.words import counted, listed, short, signed
 
 TITLE = "Discussion"
 SETTING = "model, benchmark, instruction"
-MAX_EXPLAINED, MAX_TRANSCRIPTS, BOUNDARY_POINTS = 3, 24, 14
+MAX_TILES, MAX_TRANSCRIPTS, BOUNDARY_POINTS = 6, 24, 14
 VERDICTS = {"helps": "beats voting", "hurts": "does worse than voting"}
 ESTIMATES = f"""
 FROM discussion_estimates LEFT JOIN (
@@ -47,10 +48,13 @@ def study(views: Views, theory: TheorySettings) -> Study:
         verdict = f"Discussion {listed(found)} of {counted(len(rows), 'setting')}."
     else:
         verdict = f"Discussion is not shown to beat voting, in {counted(len(rows), 'setting')}."
-    reasons = [f"{_name(row, rows)}: {row['explanation']}" for row in rows]
-    if len(rows) > MAX_EXPLAINED:
-        above, below = (column(rows, "regime").count(f"{side} threshold") for side in ("above", "below"))
-        reasons = [f"Withholding is above the threshold in {above}, and below it in {below}."]
+    above, below = (column(rows, "regime").count(f"{side} threshold") for side in ("above", "below"))
+    sides = f"Agents are shown to be above it in {counted(above, 'setting')}, and below it in {below}."
+    reasons = [
+        "When outvoted agents hide their dissent more often than a threshold, a correct minority dies out.",
+        sides if above or below else "No setting can be placed on either side of it.",
+    ]
+    tiles = [_tile(row, rows) for row in rows] if len(rows) <= MAX_TILES else []
     missing = [
         f"Left out of comparisons: {counted(len(own), 'discussion setting')}, as {reason}."
         for reason, own in grouped(rows, "excluded").items()
@@ -58,13 +62,17 @@ def study(views: Views, theory: TheorySettings) -> Study:
     ]
     blocks = [*_rates(rows, theory), *_tables(views), *_transcripts(views)]
     simulated = any(column(rows, "simulated"))
-    return Study(TITLE, verdict, reasons, [Section("discussion", TITLE, blocks)], missing, simulated)
+    return Study(TITLE, verdict, reasons, tiles, [Section("discussion", TITLE, blocks)], missing, simulated)
 
 
-def _name(row: Row, rows: list[Row]) -> str:
-    """A setting, by its instruction and whatever else tells it from the others."""
-    differing = [row[name] for name in ("model", "benchmark") if len(set(column(rows, name))) > 1]
-    return ", ".join([f"Under {row['instruction']}", *differing])
+def _tile(row: Row, rows: list[Row]) -> Tile:
+    """A setting is named by its instruction and whatever else tells it from the others."""
+    differing = [short(row[name]) for name in ("model", "benchmark") if len(set(column(rows, name))) > 1]
+    title, words = " · ".join([row["instruction"], *differing]), signed(row["explanation"])
+    if row["excluded"] or row["gain"] is None:
+        return Tile(title, "No verdict", "", words)
+    gain = signed(f"{100 * row['gain']:+z.0f}")
+    return Tile(title, gain, "points over voting", words, row["verdict"] == "hurts")
 
 
 def _rates(rows: list[Row], theory: TheorySettings) -> Iterator[Block]:
@@ -96,7 +104,7 @@ def _rates(rows: list[Row], theory: TheorySettings) -> Iterator[Block]:
             "gain-against-margin", "Gain against margin", caption, partial(_draw_gain, measured, order)
         )
     else:
-        yield "Gain against margin is not drawn: no setting that is fit to compare has a known margin and gain."
+        yield "Gain against margin is not drawn: no setting that is fit to compare has both."
 
 
 def _having(rows: list[Row], *names: str) -> list[Row]:
@@ -159,6 +167,6 @@ def _transcripts(views: Views) -> Iterator[Block]:
     discussions = grouped(views.rows(TRANSCRIPTS), "model", "benchmark", "instruction", "task_id")
     if discussions:
         yield Heading("Transcripts")
-        yield "What each agent said, beside what it believed. These are the discussions with the most withholding."
+        yield "What each agent said beside what it believed, in the discussions with the most withholding."
         shown = [turns[0] | {"agents": grouped(turns, "agent")} for turns in discussions.values()]
         yield Widget("transcripts", shown)

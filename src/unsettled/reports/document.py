@@ -62,20 +62,24 @@ class Section:
 
 
 @dataclass(frozen=True)
+class Tile:
+    """A headline figure, under the verdict."""
+
+    title: str
+    figure: str
+    unit: str
+    note: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
 class Study:
     """One study's share of the report."""
 
     title: str
     verdict: str  # one sentence
     reasons: Sequence[str] = ()  # a few more
+    tiles: Sequence[Tile] = ()
     sections: Sequence[Section] = ()
     missing: Sequence[str] = ()
     simulated: bool = False
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def listed(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -4,10 +4,19 @@ from collections.abc import Iterator, Sequence
 
 from unsettled.early_exit import findings
 from unsettled.reports import frontier, reasons, trajectories, transfer
-from unsettled.reports.document import Study, counted, listed
+from unsettled.reports.document import Study, Tile
 from unsettled.reports.views import Row, Views, column, grouped
+from unsettled.reports.words import counted, family_name, listed, short, signed
 
 TITLE = "Early exit"
+MAX_NAMED_CHARS = 40
+OUTCOMES = f"FROM gate_outcomes JOIN gates USING (gate) ORDER BY rank, {findings.SCOPE_ORDER}, family"
+# The sealed choice or, before a seal, what it would be.
+CHOICES = f"""
+FROM gate_results JOIN rules USING (rule_id) JOIN (
+    FROM selections UNION ALL FROM candidates WHERE NOT EXISTS (FROM selections)
+) USING (gate, rule_id) ORDER BY {findings.SCOPE_ORDER}
+"""
 
 
 def study(views: Views, asked: Sequence[str]) -> Study:
@@ -15,87 +24,81 @@ def study(views: Views, asked: Sequence[str]) -> Study:
     gates = views.rows("FROM gates ORDER BY rank")
     simulated = bool(views.rows("FROM environments WHERE source = 'simulated' LIMIT 1"))
     if not gates:
+        trajectories.check(views, asked)
         return Study(TITLE, "No verdict on early exit yet: no rule has been replayed.", simulated=simulated)
     views.keep("coverage", "rules", "scopes", "rule_summary", "gate_outcomes", "baselines", "diagnosed_rules")
+    trajectories.check(views, asked)
     scope = gates[0]["select_on"]
-    states = dict(zip(*views.table("SELECT scope, state FROM scopes").to_pydict().values(), strict=True))
+    states = {row["scope"]: row["state"] for row in views.rows("FROM scopes")}
     described = [line for side in (False, True) for line in findings.scope_states(views.connection, side)]
     lacking = tuple(f"{name}: " for name, state in states.items() if state != "complete")
     missing = [line for line in described if line.startswith(lacking)]
     missing += [line for line in findings.caveats(views.connection) if line and "simulated" not in line]
+    verdict, tiles = f"No verdict on early exit: {scope} has too little evidence.", []
+    more = ["Its figures are shown where they exist, but no rule is called safe."]
     if states.get(scope) == "complete":
-        verdict, *more = _verdict(views, gates, scope)
-    else:
-        verdict = f"No verdict on early exit: {scope} has too little evidence."
-        more = ["Its figures are shown where they exist, but no rule is called safe."]
+        outcomes, choices = views.rows(OUTCOMES), grouped(views.rows(CHOICES), "gate")
+        verdict = _verdict([row for row in outcomes if row["scope"] == scope], scope)
+        more = [*_on_consensus(outcomes, gates[0]), *_on_choice(gates, choices), *_on_doubt(views)]
+        tiles = [_tile(gate, choices.get(gate["gate"], []), outcomes) for gate in gates]
     sections = (
         frontier.section(views, gates, scope),
         transfer.section(views, gates, scope),
-        reasons.section(views, scope),
         trajectories.section(views, asked),
+        reasons.section(views, scope),
     )
-    return Study(
-        TITLE, verdict, more, [section for section in sections if section.blocks], missing, simulated
-    )
+    return Study(TITLE, verdict, more, tiles, [s for s in sections if s.blocks], missing, simulated)
 
 
-def _verdict(views: Views, gates: list[Row], scope: str) -> Iterator[str]:
-    outcomes = views.rows(
-        "FROM gate_outcomes JOIN gates USING (gate) WHERE scope = ? ORDER BY rank, family", scope
-    )
+def _verdict(outcomes: list[Row], scope: str) -> str:
     families = grouped(outcomes, "family")
     passing = [family for family, rows in families.items() if any(column(rows, "passing"))]
-    rules = f"{listed(passing)} rules pass{' a gate' * (len(gates) > 1)} on {scope}"
     if not passing:
-        yield f"No rule is a safe reason to stop: none passes a gate on {scope}."
-    elif "consensus" in families and "consensus" not in passing:
-        yield f"Agreement alone is not a safe reason to stop, but some {rules}."
-    else:
-        yield f"Some {rules}."
-    if "consensus" in families:
-        yield _on_consensus(families["consensus"])
-    sealed = views.rows("FROM selections")
-    chosen = {row["gate"]: row["rule_id"] for row in sealed or views.rows("FROM candidates")}
-    for gate in gates:
-        if gate["gate"] in chosen:
-            yield " ".join(_on_choice(views, gate, chosen[gate["gate"]], bool(sealed)))
-        elif any(row["passing"] for row in outcomes if row["gate"] == gate["gate"]):
-            yield (
-                f"No rule is selected for the {gate['gate']} gate: none is {gate['margin_pp']:g} pp inside "
-                "its limit on the drop."
-            )
-    yield from _on_doubt(views)
+        return f"No rule is shown to be safe: none passes a gate on {scope}."
+    rules = f"{listed(list(map(family_name, passing)))} rules"
+    if "consensus" in families and "consensus" not in passing:
+        return f"Agreement alone is not a safe reason to stop: only {rules} pass a gate on {scope}."
+    return f"Stopping early can pay: some {rules} pass a gate on {scope}."
 
 
-def _on_consensus(outcomes: list[Row]) -> str:
-    rules = counted(outcomes[0]["rules"], "consensus rule")
-    if passed := [f"{row['passing']:,} pass {row['gate']}" for row in outcomes if row["passing"]]:
-        return f"Of {rules}, {listed(passed)}."
-    closest = outcomes[0]
-    return (
-        f"None of {rules} passes. The closest to the {closest['gate']} gate {findings.trade(closest)}: "
-        f"{findings.shortfall(closest)}."
+def _on_consensus(outcomes: list[Row], gate: Row) -> Iterator[str]:
+    scopes = grouped([row for row in outcomes if row["family"] == "consensus"], "scope")
+    if not (own := scopes.pop(gate["select_on"], None)):
+        return
+    rules = counted(own[0]["rules"], "consensus rule")
+    if passed := [f"{row['passing']:,} in the {row['gate']} gate" for row in own if row["passing"]]:
+        yield f"Of {rules}, which stop when recent answers agree, there are {listed(passed)}."
+        return
+    yield (
+        f"None of {rules}, which stop when recent answers agree, passes. The closest to the {gate['gate']} "
+        f"gate {findings.trade(own[0])}: {findings.shortfall(own[0])}."
     )
+    elsewhere = [f"{rows[0]['passing']:,} on {short(s)}" for s, rows in scopes.items() if rows[0]["passing"]]
+    if elsewhere:
+        yield f"The outcome depends on the problems: some do pass that gate elsewhere, {listed(elsewhere)}."
 
 
-def _on_choice(views: Views, gate: Row, rule_id: str, sealed: bool) -> Iterator[str]:
-    results = views.rows(
-        f"FROM gate_results JOIN rules USING (rule_id) WHERE gate = ? AND rule_id = ? "
-        f"ORDER BY {findings.SCOPE_ORDER}",
-        gate["gate"],
-        rule_id,
-    )
-    own = next(row for row in results if row["scope"] == gate["select_on"])
-    name = rule_id if len(rule_id) <= 40 else f"one {own['family']} rule"
-    yield f"For the {gate['gate']} gate, {name} {findings.trade(own)} on {own['scope']}."
+def _on_choice(gates: list[Row], choices: dict[str, list[Row]]) -> Iterator[str]:
+    """For the first gate that has a rule. The tiles show every gate's."""
+    for gate in [gate for gate in gates if gate["gate"] in choices][:1]:
+        results = choices[gate["gate"]]
+        own = _at(results, gate["select_on"])
+        name = f"`{own['rule_id']}`"
+        if len(name) > MAX_NAMED_CHARS:
+            name = f"a {family_name(own['family'])} rule"
+        yield f"The choice for the {gate['gate']} gate is {name}, which {findings.trade(own)}."
+        yield " ".join(_confirmation(results))
+
+
+def _confirmation(results: list[Row]) -> Iterator[str]:
     held_out = [row for row in results if row["scope"] not in transfer.OPEN_SCOPES]
     if not held_out:
-        yield f"It is {'sealed, but' if sealed else 'not sealed, and'} not yet confirmed on held-out data."
-    if confirmed := [row["scope"] for row in held_out if row["passed"]]:
+        yield "It has not been tried on held-out data."
+    if confirmed := [short(row["scope"]) for row in held_out if row["passed"]]:
         yield f"It is confirmed on {listed(confirmed)}."
     for row in held_out:
         if not row["passed"]:
-            yield f"It is not confirmed on {row['scope']}, with {findings.shortfall(row)}."
+            yield f"It fails on {short(row['scope'])}, with {findings.shortfall(row)}."
 
 
 def _on_doubt(views: Views) -> Iterator[str]:
@@ -105,8 +108,26 @@ def _on_doubt(views: Views) -> Iterator[str]:
         "WHERE scope IN ('test', select_on) ORDER BY rank, scope <> 'test' LIMIT 1"
     ):
         if row["drop_pp_high"] > row["max_drop_pp"]:
-            yield (
-                f"Passing a gate is no bound on the loss: on the {row['problems']:,} problems of {row['scope']}, "
-                f"the {row['gate']} rule's drop has a 95% interval of {row['drop_pp_low']:.1f} to "
+            yield signed(
+                f"Passing a gate is no guarantee: on the {counted(row['problems'], 'problem')} of "
+                f"{row['scope']}, its drop has a 95% interval of {row['drop_pp_low']:.1f} to "
                 f"{row['drop_pp_high']:.1f} pp. `unsettled certify` tests for a bound."
             )
+
+
+def _tile(gate: Row, results: list[Row], outcomes: list[Row]) -> Tile:
+    title, scope = f"{gate['gate']} gate", gate["select_on"]
+    if not results:
+        note = f"None meets its limits on {scope}: {findings.limits(gate)}."
+        if any(row["passing"] for row in outcomes if (row["gate"], row["scope"]) == (gate["gate"], scope)):
+            note = f"Some pass on {scope}, but none is {gate['margin_pp']:g} pp inside the limit on the drop."
+        return Tile(title, "No rule", "", note)
+    own = _at(results, scope)
+    drop = signed(f"saved on {scope}, for a drop of {own['drop_pp']:z.2f} pp")
+    failed = any(not row["passed"] for row in results if row["scope"] not in transfer.OPEN_SCOPES)
+    note = " ".join([f"`{own['rule_id']}`", *_confirmation(results)])
+    return Tile(title, f"{own['net_saving']:.1%}", drop, note, failed)
+
+
+def _at(results: list[Row], scope: str) -> Row:
+    return next(row for row in results if row["scope"] == scope)

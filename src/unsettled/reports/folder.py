@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from unsettled.errors import InputError
 from unsettled.reports.page import PAGE
 from unsettled.store.files import Files
 from unsettled.store.store import Store
@@ -13,6 +14,8 @@ SUBFOLDERS = ("figures", "tables")
 def place(store: Store, out: str | Path | None) -> Files:
     if out is None:
         return Files(f"{store.files.root.rstrip('/')}/experiments/{store.experiment}/report")
+    if "://" in str(out):
+        raise InputError(f"{out} is not a local folder. To write to object storage, set storage.root.")
     return Files(str(Path(out).expanduser().resolve()))
 
 

@@ -9,8 +9,9 @@ from matplotlib.patches import Rectangle
 
 from unsettled.early_exit.findings import SCOPE_ORDER, limits
 from unsettled.reports.charts import GREEN, INK, label, look, percent
-from unsettled.reports.document import Block, Chart, Heading, Section, Sheet, Widget, counted
+from unsettled.reports.document import Block, Chart, Heading, Section, Sheet, Widget
 from unsettled.reports.views import Row, Views, column, grouped
+from unsettled.reports.words import counted, family_name, signed
 
 MAX_DRAWN = 5000  # of a scope's rules, besides those on a frontier or named elsewhere in the report
 MAX_LABELLED_WINDOWS = 12
@@ -58,16 +59,20 @@ def section(views: Views, gates: list[Row], scope: str) -> Section:
 
 def _frontier(views: Views, gates: list[Row], points: list[Row]) -> Iterator[Block]:
     yield (
-        "Each point is a stopping rule. To the right it saves more tokens, after paying for its probes; higher "
-        "up it loses more accuracy. Each line is a family's frontier. A rule passes a gate if it lies in that "
-        "gate's green region and saves in enough environments."
+        "A stopping rule probes the model for its answer so far, and decides whether to stop there. Each "
+        "point is one rule: further right it saves more tokens, after paying for its probes, and higher up "
+        "it loses more accuracy, in percentage points (pp). A gate is a set of limits, fixed beforehand. To "
+        "pass, a rule must lie in the gate's green region and save tokens in enough environments."
     )
     scopes, order = grouped(points, "scope"), families(views)
     judged = views.values("SELECT scope FROM scopes WHERE state = 'complete'")
     index = {rule_id: number for number, rule_id in enumerate(dict.fromkeys(column(points, "rule_id")))}
     charts, data = [], []
     for name, rows in scopes.items():
-        caption = f"{counted(rows[0]['rules'], 'rule')} on {name}, averaged over environments."
+        caption = (
+            f"{counted(rows[0]['rules'], 'rule')} on {name}. Each line is a family's frontier. Figures "
+            "are means over environments: one model on one benchmark with one seed."
+        )
         if len(rows) < rows[0]["rules"]:
             caption += f" {len(rows):,} are drawn, among them every rule on a frontier."
         if name not in judged:
@@ -102,9 +107,17 @@ def _draw(rows: list[Row], gates: list[Row], order: list[str], axes: Axes) -> No
         style, many = look(order.index(family)), len(own) > 200
         x, y = np.array(column(own, "net_saving")), np.array(column(own, "drop_pp"))
         best = np.array(column(own, "on_frontier"))
-        cloud = {"ms": 2, "alpha": 0.3} if many else {"ms": 3.2, "alpha": 0.55}
+        cloud = {"ms": 2.4, "alpha": 0.18} if many else {"ms": 3.2, "alpha": 0.55}
         axes.plot(x[~best], y[~best], ls="", mew=0, **style, **cloud)
-        axes.plot(x[best], y[best], lw=1.2, ms=2.2 if many else 3.6, zorder=3, label=label(family), **style)
+        axes.plot(
+            x[best],
+            y[best],
+            lw=1.5,
+            ms=1.5 if many else 3.6,
+            zorder=3,
+            label=label(family_name(family)),
+            **style,
+        )
     if chosen := [row for row in rows if row["selected"]]:
         at = column(chosen, "net_saving"), column(chosen, "drop_pp")
         axes.plot(*at, "o", ms=10, mfc="none", mec=INK, mew=1, zorder=4, label="selected")
@@ -113,7 +126,7 @@ def _draw(rows: list[Row], gates: list[Row], order: list[str], axes: Axes) -> No
     drops = [*column(rows, "drop_pp"), *column(gates, "max_drop_pp"), 0]
     savings = [*column(rows, "net_saving"), *column(gates, "min_net_saving"), 0]
     bottom, right = 1.2 * min(drops) - 0.5, max(max(savings) + 0.04, 0.75)
-    axes.set_yticks(DROP_TICKS, map(str, DROP_TICKS))
+    axes.set_yticks(DROP_TICKS, [signed(str(tick)) for tick in DROP_TICKS])
     axes.minorticks_off()
     axes.set(xlim=(min(savings) - 0.03, right), ylim=(bottom, 1.2 * max(drops) + 0.5))
     for gate in gates:
@@ -121,7 +134,7 @@ def _draw(rows: list[Row], gates: list[Row], order: list[str], axes: Axes) -> No
         region = (left, bottom - 1), right - left + 1, top - bottom + 1
         axes.add_patch(Rectangle(*region, fc=(GREEN, 0.08), ec=(GREEN, 0.8), lw=0.7))
         place = {"xytext": (-3, -3), "textcoords": "offset points", "ha": "right", "va": "top"}
-        axes.annotate(label(gate["gate"]), (right, top), color="#00664a", size=8.5, **place)  # type: ignore[arg-type]
+        axes.annotate(f"{label(gate['gate'])} gate", (right, top), color="#00664a", size=8.5, **place)  # type: ignore[arg-type]
     percent(axes.xaxis)
     axes.set_xlabel(f"Net saving of tokens on {label(rows[0]['scope'])}")
     axes.set_ylabel("Drop in accuracy (pp; scale stretched near 0)")
@@ -153,9 +166,9 @@ def _tables(views: Views, scope: str) -> Iterator[Block]:
 def _map(views: Views, scope: str) -> Iterator[Block]:
     cells = views.table(
         "SELECT window_size, share, count(*) AS rules, median(drop_pp) AS median_drop_pp, "
-        "median(net_saving) AS median_net_saving, min(drop_pp) AS least_drop_pp, max(net_saving) AS best_saving "
-        "FROM rule_summary JOIN rules USING (rule_id) WHERE scope = ? AND family = 'consensus' "
-        "GROUP BY ALL ORDER BY ALL",
+        "median(net_saving) AS median_net_saving, min(drop_pp) AS least_drop_pp, "
+        "max(net_saving) AS best_saving FROM rule_summary JOIN rules USING (rule_id) "
+        "WHERE scope = ? AND family = 'consensus' GROUP BY ALL ORDER BY ALL",
         scope,
     )
     if not (rows := cells.to_pylist()):

@@ -8,8 +8,9 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
-from unsettled.reports.document import Block, Section, Sheet, Widget, counted
+from unsettled.reports.document import Block, Section, Sheet, Widget
 from unsettled.reports.views import Views
+from unsettled.reports.words import counted
 
 PACKAGES = (
     "unsettled",
@@ -22,21 +23,22 @@ PACKAGES = (
     "transformers",
     "matplotlib",
 )
+CALLS = "SELECT study, model, engine, simulated, count(*) AS calls FROM calls GROUP BY ALL ORDER BY ALL"
+CERTIFICATES = """
+SELECT certified_at, model, replace(outcome, '_', ' ') AS outcome, max_drop_pp, confidence, weighting,
+       tested_on, problems, problems_needed, drop_pp, net_saving, rule_id
+FROM certificates ORDER BY ALL
+"""
 
 
 def section(views: Views, stages: pa.Table, configuration: dict[str, Any]) -> Section:
     """`configuration` must have its credentials hidden already."""
     versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
     blocks = [
+        "The page is made from the store alone, so `unsettled report` makes it again with no model.",
         *_lock(views),
         Sheet("stages", "Stages", stages),
-        Sheet(
-            "engines",
-            "Model calls",
-            views.table(
-                "SELECT study, model, engine, simulated, count(*) AS calls FROM calls GROUP BY ALL ORDER BY ALL"
-            ),
-        ),
+        Sheet("engines", "Model calls", views.table(CALLS)),
         Sheet(
             "traces",
             "Where the traces come from",
@@ -62,18 +64,15 @@ def _lock(views: Views) -> Iterator[Block]:
         again = " A seal made after held-out data was read no longer makes that data a blind test."
         resealed = len(reads) and seals["sealed_at"][-1].as_py() > reads["replayed_at"][0].as_py()
         yield (
-            f"This experiment has {counted(len(seals), 'seal')} and {counted(len(reads), 'read')} of held-out "
-            f"data. All are listed, including those of earlier settings.{again if resealed else ''}"
+            f"This experiment has {counted(len(seals), 'seal')} and {counted(len(reads), 'read')} of "
+            f"held-out data. All are listed, including those of earlier settings.{again if resealed else ''}"
         )
     yield Sheet("seals", "Seals", seals, folded=False)
     yield Sheet("held-out-reads", "Reads of held-out data", reads, folded=False)
     yield Sheet(
         "certificates",
         "Certificates",
-        views.table(
-            "SELECT certified_at, model, replace(outcome, '_', ' ') AS outcome, max_drop_pp, confidence, weighting, "
-            "tested_on, problems, problems_needed, drop_pp, net_saving, rule_id FROM certificates ORDER BY ALL"
-        ),
+        views.table(CERTIFICATES),
         "Every run of `certify`, whatever it found.",
         folded=False,
     )

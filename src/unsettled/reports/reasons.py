@@ -11,8 +11,10 @@ from unsettled.reports.charts import BLUE, GREEN, GREY, RED, label, look, percen
 from unsettled.reports.document import Block, Chart, Heading, Section, Sheet
 from unsettled.reports.frontier import families
 from unsettled.reports.views import Row, Views, column, grouped
+from unsettled.reports.words import counted, family_name, signed
 
 TENTH = "Tenth of the trajectory"
+MIN_SHARE = 0.02
 HEADLINE = "rule_id IN (SELECT rule_id FROM diagnosed_rules WHERE headline)"
 FIRST_CONSENSUS = """
 SELECT sum(trajectories) AS trajectories, sum(stops) AS fired, sum(abandoned) AS left_behind,
@@ -37,8 +39,8 @@ TABLES = (
     (
         "weighting",
         "Macro beside pooled weighting, and the probe tax",
-        "SELECT lost, rescued, drop_pp, pooled_drop_pp, net_saving, pooled_net_saving, probe_tax, prefill_ratio, "
-        f"rule_id FROM rule_weighting WHERE scope = ? AND {HEADLINE} ORDER BY rule_id",
+        "SELECT lost, rescued, drop_pp, pooled_drop_pp, net_saving, pooled_net_saving, probe_tax, "
+        f"prefill_ratio, rule_id FROM rule_weighting WHERE scope = ? AND {HEADLINE} ORDER BY rule_id",
     ),
     (
         "budgets",
@@ -54,10 +56,10 @@ def section(views: Views, scope: str) -> Section:
     if views.rows("FROM baselines LIMIT 1"):
         blocks = [*_agreement(views, scope), *_windows(views, scope), *_signals(views, scope)]
         blocks += [
-            Heading("Other terms"),
+            *_errors(views),
+            Heading("Under other assumptions"),
             *(Sheet(n, title, views.table(q, scope)) for n, title, q in TABLES),
         ]
-        blocks += _errors(views)
     return Section("why", "Why rules pass or fail", blocks)
 
 
@@ -72,7 +74,7 @@ def _agreement(views: Views, scope: str) -> Iterator[Block]:
             f"{row['left_behind']:,}{recovery}."
         )
     if rows := views.rows("FROM consensus_timing WHERE scope = ? AND tenth NOT NULL ORDER BY tenth", scope):
-        caption = "Trajectories by where three probes first agree, and how often they are right."
+        caption = f"Where three probes first agree. Accuracy is drawn for bars of {MIN_SHARE:.0%} or more."
         yield Chart("consensus-timing", "When agreement comes", caption, partial(_draw_timing, rows))
     if rows := views.rows(f"FROM wording_sensitivity ORDER BY {SCOPE_ORDER}, tenth"):
         caption = "Positions at which two wordings of the probe get different answers."
@@ -94,15 +96,17 @@ def _windows(views: Views, scope: str) -> Iterator[Block]:
     yield Heading("The price of a saving")
     if rows := sweep.to_pylist():
         narrow, wide = (
-            f"{row['window_size']}, stops lose {row['lost']:,} right answers and rescue {row['rescued']:,} wrong ones"
+            f"{row['window_size']}, stops lose {counted(row['lost'], 'right answer')} and rescue "
+            f"{counted(row['rescued'], 'wrong one')}"
             + ("" if row["net_saving"] is None else f" for a net saving of {row['net_saving']:.0%}")
             for row in (rows[0], rows[-1])
         )
-        yield f"With a unanimous window of {narrow}." + f" With {wide}." * (len(rows) > 1)
+        yield signed(f"With a unanimous window of {narrow}." + f" With {wide}." * (len(rows) > 1))
         caption = "Right answers lost and wrong ones rescued, as the window grows."
         yield Chart("window-sweep", "Harm against rescue", caption, partial(_draw_windows, rows))
     matched = views.table(
-        "SELECT arm, min_saving, drop_pp, net_saving, rule_id FROM matched_saving WHERE scope = ? ORDER BY ALL",
+        "SELECT arm, min_saving, drop_pp, net_saving, rule_id FROM matched_saving WHERE scope = ? "
+        "ORDER BY ALL",
         scope,
     )
     if len(matched):
@@ -114,15 +118,15 @@ def _windows(views: Views, scope: str) -> Iterator[Block]:
 
 def _signals(views: Views, scope: str) -> Iterator[Block]:
     gaps = views.table(
-        "SELECT gap_split.* EXCLUDE scope FROM gap_split JOIN gates USING (gate) WHERE scope = ? ORDER BY rank",
+        "SELECT g.* EXCLUDE scope FROM gap_split g JOIN gates USING (gate) WHERE scope = ? ORDER BY rank",
         scope,
     )
     oracle = views.table(f"FROM oracle ORDER BY {SCOPE_ORDER}")
     sentences = []
     for gap in gaps.to_pylist()[:1]:
         sentences.append(
-            f"Within the {gap['gate']} gate's drop, the best DEER rule saves {gap['deer_saving']:.1%} and the "
-            f"best consensus rule {gap['consensus_saving']:.1%}."
+            f"Within the {gap['gate']} gate's drop, the best DEER rule saves {gap['deer_saving']:.1%} and "
+            f"the best consensus rule {gap['consensus_saving']:.1%}."
         )
         if gap["statistic"] is not None:
             sentences.append(
@@ -137,7 +141,7 @@ def _signals(views: Views, scope: str) -> Iterator[Block]:
         if row["scope"] == scope
     ]
     if sentences:
-        yield from (Heading("What a better signal gains"), " ".join(sentences))
+        yield from (Heading("What a better signal gains"), signed(" ".join(sentences)))
     yield Sheet("gap-split", "The gap from consensus to DEER", gaps)
     yield Sheet("oracle", "The oracle", oracle)
 
@@ -146,18 +150,26 @@ def _errors(views: Views) -> Iterator[Block]:
     shares = views.table(
         "SELECT source, sheet, label, meaning, stops, share AS share_of_stops FROM error_shares ORDER BY ALL"
     )
-    caption = (
-        "The source `automatic` is a rule-based first pass over first consensus, which reads answers only."
+    if not len(shares):
+        return
+    yield Heading("Kinds of wrong stop")
+    yield (
+        "The automatic labels come from a rule-based first pass over the wrong stops of first consensus, "
+        "which reads answers and not the reasoning. `unsettled taxonomy export` writes those stops as a "
+        "sheet to label."
     )
-    yield Sheet("wrong-stops", "Kinds of wrong stop", shares, caption)
-    yield Sheet(
-        "label-agreement", "Agreement between sheets", views.table("FROM label_agreement ORDER BY ALL")
-    )
+    draw = partial(_draw_errors, shares.to_pylist())
+    yield Chart("wrong-stops", "Share of wrong stops, by kind", "", draw, (4.8, 2.8))
+    yield Sheet("wrong-stops", "Kinds of wrong stop, by source", shares)
+    agreement = views.table("FROM label_agreement ORDER BY ALL")
+    yield Sheet("label-agreement", "Agreement between sheets", agreement)
 
 
 def _draw_timing(rows: list[Row], axes: Axes) -> None:
     tenths, counts = column(rows, "tenth"), np.array(column(rows, "trajectories"))
     axes.bar(tenths, counts / counts.sum(), color=GREY, alpha=0.35, label="share of first agreements")
+    rows = [row for row in rows if row["trajectories"] >= MIN_SHARE * counts.sum()]
+    tenths = column(rows, "tenth")
     axes.plot(tenths, column(rows, "baseline_accuracy"), "s-", color=BLUE, label="right at full length")
     axes.plot(tenths, column(rows, "stop_accuracy"), "o-", color=RED, label="right if stopped there")
     axes.set(xlabel=TENTH, xticks=range(1, 11), xlim=(0.4, 10.6), ylim=(-0.02, 1.03))
@@ -187,7 +199,20 @@ def _draw_windows(rows: list[Row], axes: Axes) -> None:
 def _draw_matched(rows: list[Row], order: list[str], axes: Axes) -> None:
     for arm, own in grouped(rows, "arm").items():
         style = look(order.index(arm)) if arm in order else look(0) | {"ls": ":", "mfc": "white"}
-        name = label(arm) if arm in order else "consensus at DEER's"
+        name = label(family_name(arm)) if arm in order else "consensus at DEER's positions"
         axes.plot(column(own, "min_saving"), column(own, "drop_pp"), ms=3, lw=1.2, label=name, **style)
     axes.set(xlabel="Net saving, at least", ylabel="Least drop (pp)")
+    percent(axes.xaxis)
+
+
+def _draw_errors(rows: list[Row], axes: Axes) -> None:
+    kinds, sheets = list(dict.fromkeys(column(rows, "meaning"))), grouped(rows, "source", "sheet")
+    for number, ((source, sheet), own) in enumerate(sheets.items()):
+        height = 0.8 / len(sheets)
+        y = [kinds.index(row["meaning"]) - 0.4 + (number + 0.5) * height for row in own]
+        name = label(sheet if source == "sheet" else source)
+        axes.barh(y, column(own, "share_of_stops"), 0.9 * height, color=look(number)["color"], label=name)
+    axes.set_yticks(range(len(kinds)), kinds)
+    axes.grid(False, axis="y")
+    axes.set(xlim=(0, None), ylim=(len(kinds) - 0.5, -0.5))
     percent(axes.xaxis)

@@ -1,4 +1,4 @@
-"""Tables in words for the page and for LaTeX, and as they are for CSV. A column's name says how it is shown."""
+"""Tables: in words for the page and LaTeX, raw for CSV. A column's name says how it is shown."""
 
 import io
 import re
@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from unsettled.reports.document import Sheet
+from unsettled.reports.words import signed
 from unsettled.store.sheets import write_csv
 
 FORMATS = (  # for fractions; the first whose pattern is found in the column's name
@@ -22,10 +23,12 @@ FORMATS = (  # for fractions; the first whose pattern is found in the column's n
 )
 HEADINGS = {"rule_id": "rule", "c_star": "threshold c*", "c": "withholding c", "a": "internalization a"}
 HEADINGS |= {"gamma": "net correction γ", "window_size": "window", "p_above": "P(c > c*)"}
+MAX_UNWRAPPED_CHARS = 40
 UNITS = {"_pp": " (pp)", "_usd": "", "_s": " (s)"}
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}"}
 _LATEX |= {"^": r"\textasciicircum{}", "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-_LATEX |= {"[": "{[}", "]": "{]}", "*": "{*}", "γ": r"$\gamma$", "–": "--"}  # "[" and "*" would extend a "\\"
+_LATEX |= {"[": "{[}", "]": "{]}", "*": "{*}"}  # or they would extend the "\\" before them
+_LATEX |= {"γ": r"$\gamma$", "–": "--", "−": "$-$"}
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def columns(rows: pa.Table) -> list[Column]:
         pattern = next(form for sign, form in FORMATS if re.search(sign, name))
         ends = (values.get(name + end, [None] * len(rows)) for end in ("_low", "_high"))
         cells = [
-            Cell(_words(value, pattern), "" if low is None else f"{pattern} to {pattern}".format(low, high))
+            Cell(_words(value, pattern), "" if low is None else _range(low, high, pattern))
             for value, low, high in zip(values[name], *ends, strict=True)
         ]
         numeric = pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
@@ -80,7 +83,7 @@ def latex(sheet: Sheet, simulated: bool) -> str:
         r"\begin{table}",
         r"\centering",
         rf"\caption{{{escape(sheet.title + ' (simulated data)' * simulated)}}}",
-        rf"\begin{{tabular}}{{{''.join('r' if column.numeric else 'l' for column in shown)}}}",
+        rf"\begin{{tabular}}{{{''.join(map(_alignment, shown))}}}",
         r"\toprule",
         line(column.heading for column in shown),
         r"\midrule",
@@ -101,6 +104,16 @@ def _heading(name: str) -> str:
     return words[0].upper() + words[1:].replace("_", " ")
 
 
+def _range(low: float, high: float, pattern: str) -> str:
+    return f"{_words(low, pattern)} to {_words(high, pattern)}"
+
+
+def _alignment(column: Column) -> str:
+    if column.numeric:
+        return "r"
+    return r"p{0.3\linewidth}" if any(len(cell.text) > MAX_UNWRAPPED_CHARS for cell in column.cells) else "l"
+
+
 def _words(value: Any, pattern: str) -> str:
     match value:
         case None:
@@ -110,7 +123,7 @@ def _words(value: Any, pattern: str) -> str:
         case int():
             return f"{value:,}"
         case float():
-            return pattern.format(value)
+            return signed(pattern.format(value))
         case datetime():
             return f"{value:%Y-%m-%d %H:%M:%S} UTC"
         case list():

@@ -7,7 +7,7 @@ from textwrap import fill
 from matplotlib.axes import Axes
 
 from unsettled.early_exit.findings import SCOPE_ORDER
-from unsettled.reports.charts import GREEN, GREY, label, look, reach
+from unsettled.reports.charts import GREY, INK, label, look, reach
 from unsettled.reports.document import Block, Chart, Section, Sheet
 from unsettled.reports.views import Row, Views, column, grouped
 
@@ -19,6 +19,9 @@ FROM gate_results JOIN selections USING (gate, rule_id) JOIN gates USING (gate)
 LEFT JOIN (SELECT rule_id, scope, COLUMNS('_(low|high)$') FROM rule_intervals) USING (rule_id, scope)
 ORDER BY rank, {SCOPE_ORDER}
 """
+PASSING = (
+    "SELECT transfer.* FROM transfer JOIN gates USING (gate) ORDER BY from_scope, to_scope, rank, family"
+)
 PAIRS = f"""
 SELECT scope, drop_pp, own_drop_pp
 FROM rule_summary JOIN (SELECT rule_id, drop_pp AS own_drop_pp FROM drawn WHERE scope = $1) USING (rule_id)
@@ -34,8 +37,8 @@ def section(views: Views, gates: list[Row], scope: str) -> Section:
 
 def _blocks(views: Views, gates: list[Row], scope: str) -> Iterator[Block]:
     scopes = views.table(
-        f"SELECT scope, replace(state, '_', ' ') AS state, environments, trajectories, expected_trajectories, "
-        f"baseline_accuracy FROM scopes ORDER BY {SCOPE_ORDER}"
+        "SELECT scope, replace(state, '_', ' ') AS state, environments, trajectories, "
+        f"expected_trajectories, baseline_accuracy FROM scopes ORDER BY {SCOPE_ORDER}"
     )
     if set(scopes["scope"].to_pylist()) <= set(OPEN_SCOPES):
         yield "Held-out data is locked until the selection is sealed and confirmed, so none appears here."
@@ -46,22 +49,14 @@ def _blocks(views: Views, gates: list[Row], scope: str) -> Iterator[Block]:
         )
     selected = views.table(SELECTED)
     if len(selected):
-        caption = (
-            "With 95% intervals over problems. A green line is a gate's limit; a hollow point fails its gate."
-        )
+        caption = "Bars are 95% intervals, and black ticks the gates' limits. A hollow point fails its gate."
         draw = partial(_draw_selected, selected.to_pylist(), gates)
         yield Chart("transfer-selected", "The selected rules on each scope", caption, draw)
     if pairs := views.rows(PAIRS, scope):
-        caption = f"Each point is a rule. Above the line it loses more than it did on {scope}."
-        yield Chart("transfer", "The same rules elsewhere", caption, partial(_draw_pairs, pairs, scope))
+        caption = f"Above the line, a rule loses more than it did on {scope}."
+        yield Chart("transfer", "Every rule, elsewhere", caption, partial(_draw_pairs, pairs, scope))
     yield Sheet("selected-rules", "The selected rules", selected, "Intervals are 95%.", folded=False)
-    yield Sheet(
-        "transfer",
-        "Rules that pass on one scope, and on another",
-        views.table(
-            "SELECT transfer.* FROM transfer JOIN gates USING (gate) ORDER BY from_scope, to_scope, rank, family"
-        ),
-    )
+    yield Sheet("transfer", "Rules that pass on one scope, and on another", views.table(PASSING))
     yield Sheet("scopes", "What each scope holds", scopes)
 
 
@@ -77,7 +72,9 @@ def _draw_selected(rows: list[Row], gates: list[Row], axes: Axes) -> None:
         axes.plot(
             [drop for drop, _ in failed], [at for _, at in failed], ls="", mfc="white", zorder=3, **style
         )
-        axes.vlines([gate["max_drop_pp"]] * len(y), [at - half for at in y], [at + half for at in y], GREEN)
+        axes.vlines(
+            [gate["max_drop_pp"]] * len(y), [at - half for at in y], [at + half for at in y], INK, lw=1.2
+        )
     axes.set_yticks(range(len(scopes)), [fill(label(scope), 14) for scope in scopes])
     axes.grid(False, axis="y")
     axes.set(xlabel="Drop in accuracy (pp)", ylim=(len(scopes) - 0.5, -0.5))

@@ -14,8 +14,8 @@ function exploreFrontier({ rules, first, scopes, gates }) {
       "tr",
       scope === scopes[current] ? "current" : "",
       make("td", "", scope.label),
-      make("td", "number", percent(scope.net_saving[place])),
-      make("td", "number", scope.drop_pp[place].toFixed(2)),
+      make("td", "number", signed(percent(scope.net_saving[place]))),
+      make("td", "number", signed(scope.drop_pp[place].toFixed(2))),
       make("td", passed ? "yes" : "", scope.judged ? passed || "none" : "no verdict"),
     );
   }

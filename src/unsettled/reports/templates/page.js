@@ -5,6 +5,7 @@ const byId = (id) => document.getElementById(id);
 const dataOf = (element) => JSON.parse(element.textContent);
 const whole = (number) => number.toLocaleString("en-US");
 const percent = (fraction) => `${(100 * fraction).toFixed(1)}%`;
+const signed = (digits) => digits.replace("-", "−");
 
 function make(tag, className, ...children) {
   const element = Object.assign(document.createElement(tag), { className });

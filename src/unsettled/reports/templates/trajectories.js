@@ -24,8 +24,8 @@ function viewTrajectories({ kinds, rules, trajectories }) {
     const at = offset(one, position);
     const [start, end] = [Math.max(at - EXCERPT_CHARS, 0), at + EXCERPT_CHARS];
     const cut = Math.min(Math.max(offset(one, cutFrom), start), end);
-    const part = (from, to) => [one.text.slice(from, Math.min(Math.max(cut, from), to)),
-      make("span", "skipped", one.text.slice(Math.max(cut, from), to))];
+    const text = (from, to) => one.text.slice(from, to).replace(/\n{2,}/g, "\n");
+    const part = (from, to) => [text(from, Math.min(cut, to)), make("span", "skipped", text(Math.max(cut, from), to))];
     byId(`${id}-title`).textContent = title;
     byId(id).replaceChildren(
       start ? "…" : "", ...part(start, at), make("mark", "", whole(position)), ...part(at, end),
@@ -107,6 +107,10 @@ function viewTrajectories({ kinds, rules, trajectories }) {
     if (options.length) chooser.append(Object.assign(make("optgroup", "", ...options), { label }));
   }
   chooser.addEventListener("change", choose);
+  byId("next-trajectory").addEventListener("click", () => {
+    chooser.selectedIndex = (chooser.selectedIndex + 1) % chooser.length;
+    choose();
+  });
   ruleChooser.addEventListener("change", show);
   choose();
 }
