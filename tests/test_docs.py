@@ -1,4 +1,4 @@
-"""The manual agrees with the product: its commands run, its links lead somewhere, and no column is left out."""
+"""The manual agrees with the product: its commands run, its links hold, and no column is left out."""
 
 import re
 import shlex

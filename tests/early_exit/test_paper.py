@@ -71,6 +71,7 @@ def test_the_frontier_gives_its_published_figures(study):
     ask = study("experiment=frontier")
     ((rule,),) = ask("SELECT rule_id FROM selections")
     assert f"`{rule}`" in (Path(__file__).parents[2] / "docs/frontier.md").read_text(encoding="utf-8")
-    figures = f"SELECT scope, round(100 * net_saving, 1), round(drop_pp, 2) FROM rule_summary WHERE rule_id = '{rule}'"
+    figures = "SELECT scope, round(100 * net_saving, 1), round(drop_pp, 2) FROM rule_summary"
+    figures += " JOIN selections USING (rule_id)"
     assert {("train+dev", 37.4, 0.09), ("test", 38.0, 0.01), (UNSEEN, 28.6, 1.61)} <= set(ask(figures))
     assert ask("SELECT rules FROM held_out_replays") == [(1 + 14,)]

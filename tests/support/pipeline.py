@@ -13,7 +13,7 @@ import unsettled
 from unsettled.api.workspace import CATALOGS, views, working
 
 PAPER = *release.SMALL, "gates.min_baseline_correct=2"
-VARYING = re.compile(r"latency|_at$|^rule_file$")  # columns that differ from run to run
+VARYING = re.compile(r"latency|^run_id$")  # columns that differ from run to run
 
 
 @portable
