@@ -58,7 +58,10 @@ def configure(*overrides: str, config_dir: str | Path | None = None) -> Config:
 
 def printable(config: Config) -> dict[str, Any]:
     """The configuration as plain values, with anything that looks like a credential hidden."""
-    return _hide(pydantic.TypeAdapter(Config).dump_python(config, mode="json"))
+    adapter = pydantic.TypeAdapter(Config)  # an engine given from Python is shown by its class
+    return _hide(
+        adapter.dump_python(config, mode="json", fallback=lambda v: type(v).__name__, warnings=False)
+    )
 
 
 def _hide(value: Any) -> Any:
