@@ -1,6 +1,7 @@
 """A rule file, a made-up reasoning model behind the real engine interface, and the endpoint in front."""
 
 import asyncio
+import json
 import math
 import random
 from contextlib import asynccontextmanager
@@ -35,6 +36,7 @@ AGREE = {"family": "consensus", "schedule": "every_8", "validity": "nonempty", "
 AGREE |= {"window_size": 2, "share": 1.0}
 THINKER = {"thinking": "optional", "end_of_thinking": "</think>", "close_thinking": "\n</think>\n\n"}
 ASK = {"model": SMOLLM2, "messages": [{"role": "user", "content": "What is 3 + 4?"}]}
+TOOLS = [{"type": "function", "function": {"name": "area", "parameters": {"type": "object"}}}]
 LONG = "<think>\n" + "Let me add them again. " * 300 + "</think>\n\nIt is \\boxed{7}."
 SHORT = "<think>\n" + "Let me add them again. " * 8 + "</think>\n\nIt is \\boxed{7}."
 
@@ -122,11 +124,18 @@ def replayed(config, rule):
     }
 
 
-@cache
-def plain_tokenizer():
-    tokenizer = PlainTokenizer()
-    tokenizer.chat_template = ""
-    return tokenizer
+class ToolTokenizer(PlainTokenizer):
+    """Its template shows the tools, and the calls of earlier turns."""
+
+    chat_template = "<tool_call>"
+
+    def apply_chat_template(self, messages, tools=None, **_):
+        shown = [tools, *(call["function"] for turn in messages for call in turn.get("tool_calls", ()))]
+        turns = [turn | {"role": turn["role"].replace("assistant", "model")} for turn in messages]
+        return "".join(map(json.dumps, filter(None, shown))) + super().apply_chat_template(turns)
+
+
+plain_tokenizer = cache(ToolTokenizer)
 
 
 class Reasoner(TokenEngine):

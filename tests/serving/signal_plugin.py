@@ -1,3 +1,4 @@
+import os
 import time
 
 from unsettled.early_exit.rules.families import signal
@@ -7,6 +8,6 @@ from unsettled.early_exit.rules.families import signal
 def repeated_and_sure(probes, floor):
     if probes.answer[-1] == "boom":
         raise ValueError("a bug in the user's code")
-    if probes.answer[-1] == "slow":
-        time.sleep(1.5)
+    while "HOLD_PLUGIN" in os.environ:
+        time.sleep(0.01)
     return probes.answer.count(probes.answer[-1]) * (min(probes.logprobs[-1]) > floor)

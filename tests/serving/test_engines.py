@@ -14,18 +14,29 @@ import httpx2
 import openai
 import pytest
 import uvicorn
-from serving.rig import AGREE, ASK, config_for, endpoint, replayed, streamed, until, whole, write_rule
+from serving.rig import (
+    AGREE,
+    ASK,
+    TOOLS,
+    config_for,
+    endpoint,
+    plain_tokenizer,
+    replayed,
+    streamed,
+    until,
+    whole,
+    write_rule,
+)
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
-from support.scripted import SMOLLM2, PlainTokenizer
+from support.scripted import SMOLLM2
 from support.vllm import OVERRIDES, needs_vllm, vllm_server
 
 import unsettled
 from unsettled.early_exit.certification import rule_file
 
 pytestmark = pytest.mark.anyio
-TOOLS = [{"type": "function", "function": {"name": "area", "parameters": {"type": "object"}}}]
 RELAYED = (
     b'data: {"choices": [{"delta": {"tool_calls": []}}]}\n\ndata: {"usage": {"completion_tokens": 9}}\n\n'
 )
@@ -41,14 +52,14 @@ class Upstream:
     """Counts to 2,000 slowly, answers 7 to any probe, and gives RELAYED to any chat."""
 
     def __init__(self):
-        self.encode = lambda text, backend=PlainTokenizer().backend_tokenizer: backend.encode(text).ids
         self.chats, self.running, self.status, self.breaks_at = [], 0, 200, None
 
     async def completions(self, http):
         body = await http.json()
         if body["model"] != SMOLLM2 or self.status != 200:
             return JSONResponse({"error": {"message": "no such model"}}, 404)
-        ids = self.encode("7}" if body.get("logprobs") else " one" * 2000)[: body["max_tokens"]]
+        text = "7}" if body.get("logprobs") else " one" * 2000
+        ids = plain_tokenizer().backend_tokenizer.encode(text).ids[: body["max_tokens"]]
         return StreamingResponse(self.tokens(ids), media_type="text/event-stream")
 
     async def tokens(self, ids):
@@ -202,9 +213,8 @@ async def test_the_official_client_on_the_real_small_model(real, tmp_path, monke
         assert json.loads((await whole(client, response_format=wanted, max_tokens=40, temperature=0))[1]) == {
             "sum": 7
         }
-        if "engine=endpoint" in real:
-            called = await client.chat.completions.with_raw_response.create(**ASK, tools=TOOLS, max_tokens=8)
-            assert called.headers["x-early-exit"] == "pass" and called.parse().choices
+        called = await client.chat.completions.with_raw_response.create(**ASK, tools=TOOLS, max_tokens=8)
+        assert called.headers["x-early-exit"] == "pass" and called.parse().choices
 
         monkeypatch.setattr("unsettled.early_exit.live.service.random.random", lambda: 0)
         _, content, finish_reason, _ = await streamed(client, max_tokens=20, **story)

@@ -11,7 +11,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
-from serving.rig import AGREE, ASK, SHORT, Reasoner, config_for, endpoint, until, whole, write_rule
+from serving.rig import (
+    AGREE,
+    ASK,
+    SHORT,
+    TOOLS,
+    Reasoner,
+    ToolTokenizer,
+    config_for,
+    endpoint,
+    until,
+    whole,
+    write_rule,
+)
 from support.scripted import SMOLLM2, configured
 
 import unsettled
@@ -23,7 +35,6 @@ from unsettled.store.store import Store
 
 pytestmark = pytest.mark.anyio
 CERTIFICATE = Certificate(1.0, 0.95, "pooled", "dev", 400, 10, 0.2, 0.3)
-TOOL = {"type": "function", "function": {"name": "area"}}
 
 
 def plain(client):
@@ -84,19 +95,24 @@ async def test_a_key_guards_all_but_health(tmp_path, monkeypatch):
         assert (await whole(client.with_options(api_key="sesame")))[2] == "stop"
 
 
-async def test_bad_requests_get_standard_errors_and_never_reach_the_engine(tmp_path):
+async def test_bad_requests_get_standard_errors_and_never_reach_the_engine(tmp_path, monkeypatch):
+    monkeypatch.setattr(ToolTokenizer, "chat_template", "[TOOL_CALLS]")
+
     def says(content, **more):
         return {"messages": [{"role": "user", "content": content} | more]}
 
     cases = [
         ({"model": "gpt-5"}, 404, "model_not_found"),
-        ({"tools": [TOOL]}, 400, "unsupported_parameter"),
+        ({"tools": TOOLS}, 400, "unsupported_parameter"),  # whose calls this model writes in another form
+        ({"tools": TOOLS, "tool_choice": "required"}, 400, "unsupported_parameter"),
+        ({"tools": [{"function": {}}]}, 400, None),
+        (says("", tool_calls=[{"function": {"name": "area", "arguments": "{"}}]), 400, None),
         ({"n": 2}, 400, "unsupported_parameter"),
         ({"logprobs": True}, 400, "unsupported_parameter"),
         ({"top_k": 20}, 400, "unsupported_parameter"),
         ({"chat_template_kwargs": {"style": "terse"}}, 400, "unsupported_parameter"),
         (says([{"type": "image_url", "image_url": {"url": "data:,"}}]), 400, "unsupported_parameter"),
-        (says("1", role="tool", tool_call_id="a"), 400, "unsupported_parameter"),
+        (says("1", role="narrator"), 400, "unsupported_parameter"),
         (says(7), 400, None),
         ({"messages": []}, 400, None),
         ({"max_tokens": 0}, 400, None),
@@ -133,7 +149,12 @@ JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4) | st.just("user"),
     lambda inner: (
         st.lists(inner, max_size=3)
-        | st.dictionaries(st.sampled_from(["role", "content", "text", "type", "json_schema", "x"]), inner)
+        | st.dictionaries(
+            st.sampled_from(
+                ["role", "content", "text", "type", "json_schema", "tool_calls", "function", "x"]
+            ),
+            inner,
+        )
     ),
     max_leaves=8,
 )

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-import time
+from itertools import pairwise
 
 import openai
 import pytest
@@ -13,6 +13,7 @@ from serving.rig import (
     ASK,
     LONG,
     SHORT,
+    TOOLS,
     Reasoner,
     config_for,
     endpoint,
@@ -25,6 +26,7 @@ from support.scripted import profile
 
 import unsettled
 from unsettled.early_exit.live.parts import Parts
+from unsettled.early_exit.live.tools import ToolCalls
 from unsettled.engines.interface import EngineError
 from unsettled.grading.extraction import split_reasoning
 
@@ -33,6 +35,12 @@ both_ways = pytest.mark.parametrize("ask", [whole, streamed])
 STOPPED, OWN = "**Final Answer**\n\\boxed{7}", "It is \\boxed{7}."
 READOUT = AGREE | {"ending": "readout"}
 MEDIUM = SHORT.replace("again. ", "again. " * 12)
+CUTS = st.lists(st.integers(0, 90), max_size=40)
+
+
+def cut(text, cuts):
+    """Its pieces, each with whether it is the last."""
+    return [(text[start:end], end is None) for start, end in pairwise([0, *sorted(cuts), None])]
 
 
 @pytest.fixture
@@ -83,12 +91,12 @@ async def test_slow_probes_do_not_pause_generation(serve):
         assert content == OWN and len(engine.requests) > 1 and engine.running == 0
 
 
-async def test_a_slow_plug_in_holds_up_no_request(serve):
+async def test_a_slow_plug_in_holds_up_no_request(serve, monkeypatch):
     grid = {"family": "repeated_and_sure", "floor": -9, "threshold": 1}
-    async with serve(Reasoner("Wait, so " + SHORT, lambda *_: "slow"), grid) as client:
-        started = time.monotonic()
-        _, content, _, _ = await whole(client)
-        assert content == OWN and time.monotonic() - started < 1.4
+    async with serve(Reasoner("Hm. Wait, " + MEDIUM), grid) as client:
+        monkeypatch.setenv("HOLD_PLUGIN", "")
+        _, content, _, usage = await asyncio.wait_for(whole(client), 20)
+        assert content == OWN and usage.early_exit["probe_tokens"] and usage.early_exit["overtaken"]
 
 
 def failing(prompt, chance):
@@ -132,6 +140,55 @@ async def test_a_spent_budget_goes_straight_to_the_answer(serve):
     async with serve(Reasoner(), {"family": "budget", "schedule": "every_8", "after": 96}) as client:
         _, content, _, usage = await whole(client)
     assert (content, usage.early_exit["stop_position"]) == (STOPPED, 96)
+
+
+async def test_a_budget_that_was_not_enforced_is_reported(serve):
+    budget = {"family": "budget", "schedule": "every_8", "after": 40}
+    async with serve(Reasoner(MEDIUM, probe_s=1e6, token_s=0), budget) as client:
+        replies = [await whole(client, max_tokens=limit) for limit in (999, 7)]
+    assert replies[0][1] == OWN
+    assert [usage.early_exit["overtaken"] for *_, usage in replies] == [True, False]
+
+
+async def test_tools_reach_the_template_and_calls_come_back_with_no_probe(serve):
+    call = {"name": "area", "arguments": {"r": list(range(20))}}
+    engine = Reasoner(MEDIUM.replace(OWN, f"On it.<tool_call>\n{json.dumps(call)}\n</tool_call>"), token_s=0)
+    async with serve(engine) as client:
+        chosen = [(await client.chat.completions.create(**ASK, tools=TOOLS)).choices[0]]
+        async with client.chat.completions.stream(**ASK, tools=TOOLS) as stream:
+            chosen += (await stream.get_final_completion()).choices
+        for choice in chosen:
+            (made,) = choice.message.tool_calls
+            assert (choice.message.content, choice.finish_reason) == ("On it.", "tool_calls")
+            assert {"name": made.function.name, "arguments": json.loads(made.function.arguments)} == call
+        turns = [
+            *ASK["messages"],
+            chosen[0].message,
+            {"role": "tool", "tool_call_id": "a", "content": "28.3"},
+        ]
+        _, content, finish_reason, usage = await whole(
+            client, messages=turns, tools=TOOLS, tool_choice="none"
+        )
+        assert (content[-12:], finish_reason, usage.early_exit["mode"]) == ("</tool_call>", "stop", "pass")
+    first, _, last = engine.prompts
+    assert json.dumps(TOOLS) in first and json.dumps(TOOLS) not in last
+    assert json.dumps(call) in last and "tool\n28.3" in last
+
+
+@pytest.mark.parametrize(
+    ("output", "shown", "names"),
+    [
+        ('a < b<tool_call>{"name": "f"}</tool_call>\n<tool_call>{"name": "g"}</tool_call>', "a < b", "fg"),
+        ('<tool_call>{"name": "f"}</tool_call><tool_call>{"name": "g", "argu', None, ""),
+        ("<tool_call>f(1)</tool_call>", None, ""),
+        ("a <b> <tool_ca", None, ""),
+    ],
+)
+@given(cuts=CUTS)
+def test_only_whole_calls_leave_the_content_however_it_is_cut(output, shown, names, cuts):
+    calls = ToolCalls()
+    assert "".join(calls.add(*piece) for piece in cut(output, cuts)) == (shown or output)
+    assert [call["function"]["name"] for call in calls.found] == list(names)
 
 
 async def test_nothing_is_added_to_a_tool_call(serve):
@@ -226,8 +283,8 @@ async def test_an_engine_fault_is_a_standard_error(serve):
         ),
     ],
 )
-@given(cuts=st.lists(st.integers(0, 90), max_size=40))
+@given(cuts=CUTS)
 def test_reasoning_and_content_come_apart_however_the_text_is_cut(name, output, expected, cuts):
-    parts, edges = Parts(profile(name)), [0, *sorted(cuts), len(output) + 90]
-    deltas = [parts.add(output[a:b], last=b == edges[-1]) for a, b in zip(edges, edges[1:], strict=False)]
+    parts = Parts(profile(name))
+    deltas = [parts.add(*piece) for piece in cut(output, cuts)]
     assert tuple(map("".join, zip(*deltas, strict=True))) == expected

@@ -18,11 +18,14 @@ class ChatTokenizer:
         self.bos_id: int | None = pretrained.bos_token_id
         self.adds_bos = self.backend.encode("a").ids[0] == self.bos_id  # the model expects one
 
-    def chat(self, messages: Sequence[Message], thinking: bool | None = None) -> list[int]:
+    def chat(
+        self, messages: Sequence[Message], thinking: bool | None = None, tools: Sequence[Any] | None = None
+    ) -> list[int]:
         """The prompt, up to where the assistant speaks. If the model expects a BOS, it has exactly one."""
         from jinja2 import TemplateError
 
-        switch = {"enable_thinking": thinking} if thinking is not None else {}
+        switch: dict[str, Any] = {"enable_thinking": thinking} if thinking is not None else {}
+        switch |= {"tools": tools} if tools else {}
         try:
             text = self.pretrained.apply_chat_template(
                 [dict(message) for message in messages], tokenize=False, add_generation_prompt=True, **switch

@@ -10,6 +10,7 @@ from unsettled.early_exit.collection.probing import Trace
 from unsettled.early_exit.live.parts import Delta, Parts
 from unsettled.early_exit.live.policy import Policy
 from unsettled.early_exit.live.tables import Served
+from unsettled.early_exit.live.tools import ToolCalls
 from unsettled.early_exit.live.watch import Watch
 from unsettled.engines.caller import Caller
 from unsettled.engines.interface import Completion, Request
@@ -26,7 +27,9 @@ _TOOL_CALL = re.compile(
 class Exchange:
     """It is also its calls' meter, so that `served` counts every attempt, cancelled ones too."""
 
-    def __init__(self, policy: Policy, caller: Caller, request: Request, served: Served, run_id: str) -> None:
+    def __init__(
+        self, policy: Policy, caller: Caller, request: Request, served: Served, run_id: str, tools: bool
+    ) -> None:
         self.policy, self.request, self.served = policy, request, served
         self.caller = caller.metered(self)
         self.tag = Tag("serve", run_id, "trajectory", case_id=served.request_id)
@@ -34,14 +37,16 @@ class Exchange:
         self.texts: list[str] = []
         self.last = Completion()  # the latest piece
         self.finish_reason: str | None = None  # as the client is told
-        self._parts = Parts(policy.model)
+        self.tool_calls, self._tools = ToolCalls(), tools
+        self._parts = Parts(policy.model, request.thinking)
         self._tokens = self._reasoning_tokens = 0  # of the trajectory, as received
         self._cached_tokens: int | None = None
 
     async def deltas(self) -> AsyncGenerator[Delta, None]:
         """The reply. Closing this frees the engine, unless the run is complete and being recorded."""
         served = self.served
-        steps = self._unwatched() if served.mode == "pass" else self._watched()
+        unwatched = self._chat if self.request.is_chat else self._with_tools
+        steps = unwatched() if served.mode == "pass" else self._watched()
         try:
             async with aclosing(steps):
                 async for delta in steps:
@@ -78,8 +83,8 @@ class Exchange:
         else:
             served.main_tokens += usage.output_tokens or 0
 
-    async def _unwatched(self) -> AsyncGenerator[Delta, None]:
-        """The request is a chat, whose reasoning the engine itself sets apart."""
+    async def _chat(self) -> AsyncGenerator[Delta, None]:
+        """The engine itself sets the reasoning apart, so that a schema binds only the content."""
         async with aclosing(self.caller.stream(self.request, self.tag)) as pieces:
             async for piece in pieces:
                 self.last = piece
@@ -87,6 +92,14 @@ class Exchange:
                     self._reasoning_tokens = piece.usage.output_tokens or 0
                     yield self._parts.add(piece.reasoning, last=False)
                 yield Delta(content=piece.text)
+        self._complete()
+
+    async def _with_tools(self) -> AsyncGenerator[Delta, None]:
+        async with aclosing(self.caller.stream(self.request, self.tag)) as pieces:
+            async for piece in pieces:
+                reasoning, content = self._take(piece)
+                last = piece.finish_reason is not None
+                yield Delta(reasoning, self.tool_calls.add(content, last) if self._tools else content)
         self._complete()
 
     async def _watched(self) -> AsyncGenerator[Delta, None]:
@@ -106,7 +119,7 @@ class Exchange:
                     watch.feed(piece)
                     yield self._take(piece)
                     if armed and (piece.finish_reason or self._answering):
-                        armed = False
+                        armed, self.served.overtaken = False, watch.behind
                         await watch.cancel()
                     if armed and watch.stop:
                         armed = False
@@ -120,6 +133,7 @@ class Exchange:
                 request = replace(self.request, prompt=prefix, max_tokens=left)
         self.served.stop_position = watch.stop_site.position if watch.stop else None
         if not ending:
+            self.served.overtaken |= not whole and watch.stop is not None
             self._complete()
             return
         self.served.outcome, self.finish_reason = "stopped", "stop"
@@ -167,13 +181,15 @@ class Exchange:
 
     def _complete(self) -> None:
         self.served.outcome = "probe_failed" if self.watch and self.watch.failed else "completed"
-        self.finish_reason = "length" if self.last.finish_reason == "length" else "stop"
+        natural = "tool_calls" if self.tool_calls.found else "stop"
+        self.finish_reason = "length" if self.last.finish_reason == "length" else natural
 
 
 _REPORTED = (
     "mode",
     "outcome",
     "stop_position",
+    "overtaken",
     "main_tokens",
     "overshoot_tokens",
     "probe_tokens",

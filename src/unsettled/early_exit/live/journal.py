@@ -31,6 +31,7 @@ class Metrics:
         self.open = Gauge("open_requests", "Requests being answered", **ours)
         self.refused = Counter("refused", "Requests answered with an error", ["status"], **ours)
         self._requests = Counter("requests", "Requests that reached the engine", ["mode", "outcome"], **ours)
+        self._overtaken = Counter("overtaken", "Replies that the rule was too late to end", **ours)
         self._tokens = Counter("tokens", "Tokens read and generated", ["mode", "kind"], **ours)
         self._seconds = Histogram(
             "request_seconds", "Time to a reply's end", ["mode"], buckets=SECONDS, **ours
@@ -42,6 +43,7 @@ class Metrics:
 
     def count(self, served: Served) -> None:
         self._requests.labels(served.mode, served.outcome).inc()
+        self._overtaken.inc(served.overtaken)
         self._seconds.labels(served.mode).observe((served.latency_ms or 0) / 1000)
         for kind in ("prompt", "main", "overshoot", "probe", "probe_prompt"):
             self._tokens.labels(served.mode, kind).inc(getattr(served, f"{kind}_tokens") or 0)

@@ -16,8 +16,8 @@ class Delta(NamedTuple):
 class Parts:
     """All before the end-of-thinking marker is reasoning. For a model that has none, all is content."""
 
-    def __init__(self, model: ModelProfile) -> None:
-        self._marker = model.end_of_thinking or ""
+    def __init__(self, model: ModelProfile, thinking: bool | None = None) -> None:
+        self._marker = "" if thinking is False else model.end_of_thinking or ""
         self._closing = (model.close_thinking or "").partition(self._marker or " ")[2].strip()
         self.thinking = bool(self._marker)
         self._headers = dict(OPENINGS) if self.thinking else {}  # that may come next, and are not shown

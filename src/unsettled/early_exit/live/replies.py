@@ -42,6 +42,7 @@ async def send_whole(wire: Wire, exchange: Exchange) -> None:
     async with aclosing(exchange.deltas()) as deltas:
         reasoning, content = zip(Delta(), *[delta async for delta in deltas], strict=True)
     message = {"role": "assistant", "content": ""} | _said(Delta("".join(reasoning), "".join(content)))
+    message |= {"tool_calls": calls} if (calls := exchange.tool_calls.found) else {}
     choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": exchange.finish_reason}
     reply = _head(exchange, "chat.completion") | {"choices": [choice], "usage": exchange.usage()}
     await wire.write(encode(reply), JSON, more=False)
@@ -50,7 +51,7 @@ async def send_whole(wire: Wire, exchange: Exchange) -> None:
 async def send_stream(wire: Wire, exchange: Exchange, with_usage: bool) -> None:
     head = _head(exchange, "chat.completion.chunk")
 
-    def chunk(said: dict[str, str], finish_reason: str | None = None) -> bytes:
+    def chunk(said: dict[str, Any], finish_reason: str | None = None) -> bytes:
         return _event(head | {"choices": [{"index": 0, "delta": said, "finish_reason": finish_reason}]})
 
     opening = chunk({"role": "assistant", "content": ""})
@@ -60,7 +61,9 @@ async def send_stream(wire: Wire, exchange: Exchange, with_usage: bool) -> None:
                 opening = b""
                 await wire.write(body, EVENTS, more=True)
     usage = _event(head | {"choices": [], "usage": exchange.usage()}) if with_usage else b""
-    await wire.write(chunk({}, exchange.finish_reason) + usage + b"data: [DONE]\n\n", EVENTS, more=False)
+    calls = [call | {"index": index} for index, call in enumerate(exchange.tool_calls.found)]
+    closing = chunk({"tool_calls": calls} if calls else {}, exchange.finish_reason)
+    await wire.write(closing + usage + b"data: [DONE]\n\n", EVENTS, more=False)
 
 
 def _head(exchange: Exchange, kind: str) -> dict[str, Any]:
@@ -69,7 +72,7 @@ def _head(exchange: Exchange, kind: str) -> dict[str, Any]:
     return {"id": served.request_id, "object": kind, "created": created, "model": served.model}
 
 
-def _said(delta: Delta) -> dict[str, str]:
+def _said(delta: Delta) -> dict[str, Any]:
     """Clients read reasoning under vLLM's name for it, or under DeepSeek's."""
     said = {"reasoning": delta.reasoning, "reasoning_content": delta.reasoning, "content": delta.content}
     return {name: text for name, text in said.items() if text}

@@ -12,17 +12,16 @@ from unsettled.early_exit.live.exchange import Exchange
 from unsettled.early_exit.live.journal import Journal
 from unsettled.early_exit.live.policy import Policy
 from unsettled.early_exit.live.relay import Relay
-from unsettled.early_exit.live.replies import Wire, send_stream, send_whole
+from unsettled.early_exit.live.replies import Wire, encode, send_stream, send_whole
 from unsettled.early_exit.live.settings import ServeSettings
 from unsettled.early_exit.live.tables import Mode, Served
+from unsettled.early_exit.live.tools import prompt_with_tools
 from unsettled.engines.caller import Caller
 from unsettled.engines.interface import EngineDied, EngineError, Request
 from unsettled.engines.vllm import VllmEndpoint
 from unsettled.errors import InputError
 
-MOST_CHARS_PER_TOKEN = (
-    16  # a conversation that is longer than a context of such tokens is refused untokenized
-)
+MOST_BYTES_PER_TOKEN = 16  # a conversation longer than a context of such tokens is refused untokenized
 _STATUSES = {"too_long": 400, "rate_limited": 429, "timeout": 504}
 
 
@@ -44,9 +43,8 @@ class Service:
 
     async def answer(self, wire: Wire, body: bytes) -> None:
         """Raises Refusal for whatever the client is to be told."""
-        schemas = self._relay is None and self._caller.capabilities.schema
         try:
-            chat = read_chat(body, self.policy.model.id, self.settings.sampling, schemas)
+            chat = read_chat(body, self.policy.model.id, self.settings.sampling, local=self._relay is None)
         except Unsupported:
             if self._relay is None:
                 raise
@@ -76,12 +74,14 @@ class Service:
         request = Request(prompt, max_tokens, chat.temperature, chat.top_p, chat.seed, chat.stop)
         served, audit = self._open(wire, mode), None
         served.prompt_tokens = len(prompt)
-        if mode == "pass":
+        if chat.tools is not None:
+            request = replace(request, thinking=chat.thinking)
+        elif mode == "pass":
             request = replace(request, prompt=chat.messages, schema=chat.schema, thinking=chat.thinking)
         elif mode != "enforce":
             audit = Audit.of(chat, model.id, self._splits, self.settings.keep_text)
         run_id = audit.trajectory_id if audit else served.request_id
-        exchange = Exchange(self.policy, self._caller, request, served, run_id)
+        exchange = Exchange(self.policy, self._caller, request, served, run_id, bool(chat.tools))
         try:
             await (
                 send_stream(wire, exchange, chat.stream_usage) if chat.stream else send_whole(wire, exchange)
@@ -102,7 +102,8 @@ class Service:
                 self.journal.add(served)
 
     def _mode(self, chat: Chat) -> Mode:
-        if chat.schema is not None or (chat.thinking is False and self.policy.model.end_of_thinking):
+        unthinking = chat.thinking is False and self.policy.model.end_of_thinking
+        if chat.schema is not None or chat.tools is not None or unthinking:
             return "pass"
         behind = len(self._concluding) >= self.settings.max_requests  # recording must not pile up
         if self.settings.shadow:
@@ -113,14 +114,11 @@ class Service:
         """The prompt, and the limit on the reply. Without a limit, it leaves a last probe its room."""
         context = self.policy.model.context_tokens
         too_long = f"The messages and `max_tokens` do not fit this model's context of {context:,} tokens."
-        if (
-            sum(len(text) for turn in chat.messages for text in turn.values())
-            > MOST_CHARS_PER_TOKEN * context
-        ):
+        if len(encode([chat.messages, chat.tools])) > MOST_BYTES_PER_TOKEN * context:
             raise Refusal(400, too_long, "context_length_exceeded", "messages")
         try:
             self._caller.engine.check(Request(chat.messages, 1, thinking=chat.thinking))
-            prompt = await asyncio.to_thread(self._caller.tokenizer.chat, chat.messages, chat.thinking)
+            prompt = await asyncio.to_thread(prompt_with_tools, self._caller.tokenizer, chat)
         except InputError as error:
             raise Refusal(400, str(error)) from None
         left = context - len(prompt)

@@ -17,7 +17,7 @@ SERVED = Table(
     "served",
     pa.schema(
         {"request_id": TEXT, "started_at": pa.timestamp("us", "UTC"), "model": TEXT, "rule_id": TEXT}
-        | {"mode": TEXT, "outcome": TEXT, "stop_position": INT}
+        | {"mode": TEXT, "outcome": TEXT, "stop_position": INT, "overtaken": FLAG}
         | dict.fromkeys(("prompt_tokens", "main_tokens", "overshoot_tokens"), LONG)
         | dict.fromkeys(("probe_tokens", "probe_prompt_tokens", "rule_tokens"), LONG)
         | {"same_answer": FLAG, "latency_ms": REAL, "trajectory_id": TEXT}
@@ -38,6 +38,7 @@ class Served:
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     outcome: Outcome = "cancelled"  # unless it comes to an end
     stop_position: int | None = None
+    overtaken: bool = False
     prompt_tokens: int | None = None
     main_tokens: int | None = None
     overshoot_tokens: int = 0

@@ -44,12 +44,19 @@ class Watch:
         self._news, self._room = asyncio.Event(), asyncio.Semaphore(PROBES_AT_ONCE)
         self._ended = False
         self._judged = self._judged_taken = 0  # how many of `found`, and of `taken`, the rule has seen
+        self._cleared = 0  # how many of `found` can no longer stop it
         self.task = asyncio.create_task(self._follow())
 
     @property
     def stop_site(self) -> Site:
         assert self.stop
         return self.found[self.stop.row][1]
+
+    @property
+    def behind(self) -> bool:
+        """Whether the rule has yet to hear from a site that generation has passed."""
+        passed = (site.position < len(self.trace.token_ids) for _, site in self.found[self._cleared :])
+        return not self.failed and any(passed)
 
     def feed(self, piece: Completion) -> None:
         self.trace.token_ids.extend(piece.token_ids)
@@ -96,6 +103,7 @@ class Watch:
                     }
                     if not self.stop:
                         await self._judge(offered)
+                        self._cleared = min(self.taken[self._judged_taken :], default=offered)
                     if self.stop and not self.whole:
                         for probe in probes.values():
                             probe.cancel()
