@@ -22,6 +22,7 @@ from unsettled.store.store import Store
 
 WARM_UP = ("discussion.seed=1", "discussion.rounds=1", "discussion.tasks.hidden_profile.informed=1")
 ROWS_PER_SHARD = 160  # eight tasks
+GROWTH = {"settings": ((10, 120), (100, 120)), "teams": ((1, 1200), (1, 12_000))}  # (settings, tasks in each)
 
 
 def measure() -> list[Figure]:
@@ -63,14 +64,13 @@ async def _in_turn(config) -> float:
 def estimates() -> list[Figure]:
     """Whole commands, start-up included."""
     figures = []
-    for name, write, small, large in (
-        ("a log with ten times the settings", _log, (10, 120), (100, 120)),
-        ("a log with ten times the teams", _log, (1, 1200), (1, 12_000)),
-        ("a store with ten times the teams", _store, (1, 1200), (1, 12_000)),
+    for (source, write), (grown, sizes) in itertools.product(
+        {"a log": _log, "a store": _store}.items(), GROWTH.items()
     ):
-        (small_s, small_mb), (large_s, large_mb) = (_estimate(write, *size) for size in (small, large))
-        if (settings := large[0]) > 1:
-            each = f"`estimate`, each of {settings} settings"
+        name = f"{source} with ten times the {grown}"
+        (small_s, small_mb), (large_s, large_mb) = (_estimate(write, *size) for size in sizes)
+        if (settings := sizes[1][0]) > 1:
+            each = f"`estimate` on {source}, each of {settings} settings"
             figures.append(Figure(each, large_s / settings, 0.2, "CPU s", "the limit", "above 1"))
         figures += [
             Figure(f"`estimate` on {name}", large_s, small_s, "CPU s", "the smaller one", "above 1/12"),

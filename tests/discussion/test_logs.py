@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support.discussions import JSON_VALUES, write_log
 
 import unsettled
+from unsettled.discussion.answers import label
 from unsettled.discussion.estimation.logs import TurnRow
 from unsettled.errors import InputError
 
@@ -120,10 +121,41 @@ def test_the_same_result_however_the_log_is_saved(config, examples, tmp_path):
         writer = csv.writer(file, delimiter=";")
         writer.writerows([["Run of Monday"], [name.upper().replace("_", " ") for name in names], []])
         for row in rows:
-            row |= {"public": f" {row['public'].upper()}", "branch": row["branch"].lower()}
+            row |= {"public": f" {row['public'].upper()}.", "branch": row["branch"].lower()}
             writer.writerow(json.dumps(v) if isinstance(v := row.get(n), list) else v for n in names)
     assert unsettled.estimate(config, tmp_path / "log.parquet") == expected
     assert unsettled.estimate(config, tmp_path / "log.csv") == expected
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ("Ito", " ITO."),
+        ("50", "50.0", "50.", "5E+01", "5.00e+01"),
+        ("0.00012", "1.20E-04"),
+        ("0", "0.0", "0e+00"),
+    ],
+)
+def test_spellings_of_one_answer(spellings):
+    assert len(set(map(label, spellings))) == 1
+
+
+def test_answers_that_only_look_alike_stay_apart():
+    answers = ["3.1", "3.10", "0.3", "0.3...", "22", "2²", "7", "007", ".", "1" * 40 + ".0", "1" * 39 + "2.0"]
+    assert len(set(filter(None, map(label, answers)))) == len(answers)
+
+
+def test_a_misnamed_agent_shows_in_the_summary(cli, tmp_path):
+    rows = team("AA BB BB", "AB BB BB")
+    assert "dropped_turns" not in cli("estimate", write_log(tmp_path / "log.jsonl", rows)).out
+    rows[0]["agent"] = "n/a"
+    assert "dropped_turns" in cli("estimate", write_log(tmp_path / "log.jsonl", rows)).out
+
+
+def test_a_sheet_of_debates_is_known_by_its_header(config, tmp_path):
+    (path := tmp_path / "debates.csv").write_text("task_id,answer,answers_by_round\nt1,A,\n")
+    with pytest.raises(InputError, match="line 2: answers_by_round"):
+        unsettled.estimate(config, path)
 
 
 def test_real_debates_with_public_answers_only(cli, public_data, tmp_path):

@@ -116,7 +116,7 @@ def test_medeinst_deals_the_decisive_finding(load, examples, tmp_path):
     traps = {case["case_id"]: case for case in cases if case["case_type"] == "trap"}
     unusable = [case | {"case_id": "two"} for case in cases[:2]]
     unusable[1]["narrative"] += "\n- A second change"
-    cases[1]["narrative"] = cases[1]["narrative"].replace("- Headache", "- Headache\n  - at night")
+    cases[1]["narrative"] = cases[1]["narrative"].replace("- Headache", "-\xa0Headache \n  - at night\n---")
     tasks = load("medeinst", write_log(tmp_path / "cases.jsonl", cases + unusable))
     assert [task.level for task in tasks] == [0, 1, 2]
     for task in tasks:

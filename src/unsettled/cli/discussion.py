@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from unsettled.config import Config
 
 SETTING = ("model", "benchmark", "instruction")
+LOSSES = ("unparsed_statements", "unparsed_probes", "dropped_turns")
 RATES = ("c", "a", "gamma", "c_star", "margin")
 OUTCOMES = ("vote_accuracy", "accuracy", "predicted_accuracy", "gain", "pooling", "utilization")
 
@@ -35,7 +36,8 @@ def diagnosis(results: dict[str, pa.Table]) -> Output:
     rows = results["estimates"].to_pylist()
     names = [name for name in SETTING if name == "instruction" or len({row[name] for row in rows}) > 1]
     public_only = ("conformity",) if any(row["withheld"] is None for row in rows) else ()
-    counts = ("tasks", "unparsed_statements", "opportunities")
+    losses = [name for name in LOSSES if any(row[name] for row in rows)]
+    counts = ("tasks", *losses, "opportunities")
     display = [_table(rows, (*names, *counts), (*public_only, *RATES)), _table(rows, names, OUTCOMES)]
     if shares := [row for row in results["shares"].to_pylist() if row["share"] is not None]:
         display.append(_table(shares, ("component",), ("share",)))

@@ -4,16 +4,22 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from decimal import Decimal
 from functools import lru_cache
 
-_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+_FULL_STOP = re.compile(r"(?<=[^.\s])\.$")
+# 5.0 and 1.5E+03, as data frames and spreadsheets write numbers. 3.10 may be a version, so it stays.
+_RESPELLED_NUMBER = re.compile(r"-?\d+\.0+|-?\d(\.\d+)?e[+-]\d\d")
 
 
 @lru_cache(maxsize=4096)
 def label(answer: str) -> str:
-    """Answers are the same when they differ only in letter case, in spacing, or as 5 does from 5.0."""
-    text = " ".join(unicodedata.normalize("NFC", answer).casefold().split())
-    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
+    """Answers are the same when they differ only in case, spacing, a final full stop, or as 5 does from 5.0."""
+    text = _FULL_STOP.sub("", " ".join(unicodedata.normalize("NFC", answer).casefold().split()))
+    if not _RESPELLED_NUMBER.fullmatch(text):
+        return text
+    whole, _, fraction = f"{Decimal(text):f}".partition(".")
+    return f"{whole}.{fraction.rstrip('0')}".rstrip(".")
 
 
 def free_text(answer: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from operator import itemgetter
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 from pydantic import AfterValidator, Field
@@ -81,8 +81,9 @@ class Turn(msgspec.Struct, array_like=True, gc=False):
 
 
 def read_log(path: Path) -> Iterator[tuple[TeamKey, Turn]]:
-    first: dict[str, Any] = next((record for _, record in read_records(path, [["task_id"]])), {})
-    whole = "answers_by_round" in first
+    if not (first := next(read_records(path, [["task_id"], ["answers_by_round", "agent"]]), None)):
+        raise InputError(f"{path} holds no rows")
+    whole = "answers_by_round" in first[1]
     spoken = False
     for team, turn in _debate_turns(read_rows(path, DebateRow)) if whole else turns(read_rows(path, TurnRow)):
         spoken = spoken or turn.public is not None

@@ -13,7 +13,7 @@ from unsettled.store.identity import digest
 from unsettled.store.manifest import Manifest, Shard
 from unsettled.store.store import Store
 
-METHOD = 2  # raise it with any change to the estimators, so that stored estimates are made again
+METHOD = 3  # raise it with any change to the estimators, so that stored estimates are made again
 
 
 def estimate_store(store: Store, settings: EstimateSettings) -> dict[str, pa.Table]:

@@ -28,9 +28,12 @@ def judge(found: Findings, settings: EstimateSettings, incomplete: bool) -> dict
     verdict, on_gain = _gain(found)
     if verdict == INCONCLUSIVE and regime == "above threshold" and "gain" in row:
         verdict = "no gain shown"
-    cause = _cause(row, settings) if regime == "above threshold" and verdict != "helps" else None
-    sentences = [on_gain, on_threshold] + ([f"The cause is {cause}: {CAUSES[cause]}."] if cause else [])
-    explanation = " ".join(sentences)
+    explanation, cause = f"{on_gain} {on_threshold}", None
+    if regime == "above threshold" and verdict == "helps":
+        explanation += " It can still win if it is large, if errors are scattered, or by disclosing evidence."
+    elif regime == "above threshold":
+        cause = _cause(row, settings)
+        explanation += f" The cause is {cause}: {CAUSES[cause]}."
     return {
         "strength": strength,
         "regime": regime,
@@ -52,7 +55,7 @@ def _gain(found: Findings) -> tuple[str, str]:
     if "gain" not in found.row:
         return INCONCLUSIVE, f"The gain is unknown: {found.reasons['gain']}."
     gain, low, high = (100 * found.row[name] for name in ("gain", "gain_low", "gain_high"))
-    figure = f"{gain:+.0f} points, 95% interval {low:+.0f} to {high:+.0f}"
+    figure = f"{gain:+z.0f} points, 95% interval {low:+z.0f} to {high:+z.0f}"
     if low > 0:
         return "helps", f"Discussion beats voting ({figure})."
     if high < 0:
@@ -76,8 +79,7 @@ def _regime(found: Findings, strength: str) -> tuple[str, str]:
 
 
 def _cause(row: dict[str, Any], settings: EstimateSettings) -> str:
-    if (
-        row["gamma_high"] < settings.weak_correction
-    ):  # a wide interval shows few dissenters, not weak correction
+    # The whole interval must be low: a wide one shows few dissenters, not weak correction.
+    if row["gamma_high"] < settings.weak_correction:
         return "weak correction"
     return "conversion" if row["a"] > 0.5 else "silence"

@@ -36,8 +36,8 @@ class Case(Row):
 
     @property
     def findings(self) -> list[str]:
-        bullets = (line[2:].strip() for line in self.narrative.splitlines() if line.startswith("- "))
-        return list(dict.fromkeys(filter(None, bullets)))
+        lines = (line.split() for line in self.narrative.splitlines() if line.startswith("-"))
+        return list(dict.fromkeys(" ".join(words) for mark, *words in lines if mark == "-" and words))
 
 
 @dataclass(frozen=True)

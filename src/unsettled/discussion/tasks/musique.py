@@ -24,7 +24,8 @@ class Paragraph(Row):
 
     @property
     def finding(self) -> Finding:
-        return f"{self.title}: {' '.join(self.paragraph_text.split()[:PARAGRAPH_WORDS])}", None
+        text = " ".join(self.paragraph_text.split()[:PARAGRAPH_WORDS])
+        return f"{self.title.strip()}: {text}".removeprefix(": "), None
 
 
 class Item(Row):

@@ -48,9 +48,7 @@ class Task:
         if not self.options:
             correct = free_text(said) in map(free_text, (self.answer, *self.aliases))
             return self.answer if correct else free_text(said) or None
-        exact = (option for option in self.options if label(option) == label(said))
-        stopped = (option for option in self.options if label(option).rstrip(".") == label(said).rstrip("."))
-        return next(exact, None) or next(stopped, None)
+        return next((option for option in self.options if label(option) == label(said)), None)
 
 
 def dice(*identity: object) -> random.Random:
