@@ -4,6 +4,7 @@ lengths: null           # a file with a column prefix_tokens, or a list; takes t
 cases_per_month: 3000
 cases_per_minute: null  # while traffic flows; null spreads the month evenly
 retry_rate: 0           # extra attempts per call
+judge_retry_rate: null  # the judge's, whose verdict is the reply most often invalid; null is retry_rate
 abandon_rate: 0         # the share of runs that are given up, billed and started again
 cache_lifetime_s: 300   # since a prefix was last sent
 cache_min_tokens: 0     # the shortest prefix that the provider caches

@@ -73,6 +73,8 @@ def test_savings_and_surcharges_follow_from_the_tokens(plan):
     assert 1 - blind["cost_usd"] / plain["cost_usd"] == approx(0.103, abs=5e-4)
     assert 1 - blind["input_tokens"] / plain["input_tokens"] == approx(0.121, abs=5e-4)
     assert round(plan(cost={"retry_rate": 0.04})["sequential"]["monthly_usd"] - plain["monthly_usd"]) == 92
+    dearest = plan(cost={"judge_retry_rate": 1})["sequential"]
+    assert dearest["cost_usd"] - plain["cost_usd"] == approx(34_600 * 3e-6 + 350 * 15e-6)
     abandoning = plan(cost={"abandon_rate": 0.5})["sequential"]
     assert abandoning["calls"] == approx(7 + 4)  # one lost run a case, which ends after four calls on average
 
@@ -122,7 +124,9 @@ def test_latency(plan, configured):
     )
 
 
-@pytest.mark.parametrize("changes", [{"retry_rate": 0.3}, {"call_p95_s": 3.2}, {"call_p95_s": 60}])
+@pytest.mark.parametrize(
+    "changes", [{"retry_rate": 0.3, "judge_retry_rate": 2.5}, {"call_p95_s": 3.2}, {"call_p95_s": 60}]
+)
 def test_convolved_latency_agrees_with_simulated_runs(configured, changes):
     cost, step = configured(cost=changes).cost, np.arange(13) // 3
     timeline = timing.simulate(step, cost, 1_000_000)

@@ -20,6 +20,12 @@ if TYPE_CHECKING:
     from unsettled.debate.runner import Study
     from unsettled.engines.settings import ModelProfile
 
+LAST_FAULT = """
+SELECT arg_max(error, started_at) FILTER (state = 'abandoned' AND outcome <> 'invalid'),
+    bool_or(state = 'finished')
+FROM calls JOIN debate_runs USING (run_id)
+"""
+
 
 def run_debates(config: Config) -> pa.Table:
     """Run what is missing of each protocol on each case, and return `cost_report` of the experiment."""
@@ -37,11 +43,7 @@ def run_debates(config: Config) -> pa.Table:
             f"Stopped at debate.cap_usd={config.debate.cap_usd:g}, which the next call could have passed. "
             f"Still to do: {', '.join(missing)}. Raise the cap and run the command again to resume.",
         )
-    if missing:
-        return _noted(
-            report, f"The engine failed {', '.join(missing)}. Run the command again to restart those."
-        )
-    return report
+    return _noted(report, _failure(config, missing)) if missing else report
 
 
 def cost_plan(config: Config) -> pa.Table:
@@ -67,7 +69,7 @@ def cost_report(config: Config, ledger: str | Path | None = None) -> pa.Table:
             return summary(measured)
     if not (report := _stored_report(config)):
         raise InputError(
-            f"the experiment {config.experiment.name} has no debate calls. Run `unsettled debate`, or give a "
+            f"the experiment {config.experiment.name} has no stored debates. Run `unsettled debate`, or give a "
             "file of your own calls: `unsettled cost report LEDGER`."
         )
     return report
@@ -91,6 +93,21 @@ def notes(table: pa.Table) -> str:
 
 def _noted(table: pa.Table, *more: str) -> pa.Table:
     return table.replace_schema_metadata({"notes": "\n".join(filter(None, [notes(table), *more]))})
+
+
+def _failure(config: Config, missing: tuple[str, ...]) -> str:
+    """A note on the runs that the engine lost, or an error if it has not finished any."""
+    from unsettled.api.workspace import views
+
+    with views(config) as database:
+        ((error, finished),) = database.execute(LAST_FAULT).fetchall()
+    message = (
+        f"The engine failed {', '.join(missing)}. Its last fault: {error.rstrip('.')}. "
+        "Run the command again to restart those."
+    )
+    if not finished:
+        raise InputError(message)
+    return message
 
 
 def _stored_report(config: Config) -> pa.Table:

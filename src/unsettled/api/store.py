@@ -47,7 +47,8 @@ def status(config: Config) -> pa.Table:
         for study in config.experiment.studies
         for stage, command in STAGES.get(study, {}).items()
     }
-    hashes = _hashes(config) if "sweep" in manifests else {}
+    hashes = _hashes(config, "sweep") if "sweep" in manifests else {}
+    hashes |= _hashes(config, "debate") if "debate" in manifests else {}
     rows |= {stage: _state(store, manifest, hashes) for stage, manifest in manifests.items()}
     for table in (table for catalog in CATALOGS for table in catalog.tables if table.log):
         if faults := store.faults(store.log_names(table)):
@@ -68,13 +69,13 @@ def _state(store: Store, manifest: Manifest, hashes: dict[str, str]) -> tuple[st
     return "complete", f"{len(manifest.shards):,} shards"
 
 
-def _hashes(config: Config) -> dict[str, str]:
-    from unsettled.api.early_exit import protocol
+def _hashes(config: Config, stage: str) -> dict[str, str]:
+    from unsettled.api import debate, early_exit
 
     try:
-        return protocol(config).hashes
+        return debate.hashes(config) if stage == "debate" else early_exit.protocol(config).hashes
     except InputError as error:
-        log.warning("The stored sweep cannot be compared with this configuration: %s", error)
+        log.warning("The stored %s cannot be compared with this configuration: %s", stage, error)
         return {}
 
 

@@ -58,7 +58,7 @@ def plan(
         calls = lay_out(sizes, order)
         timeline = timing.simulate(calls.step, settings, simulated_calls)
         median_s, p95_s = timing.quantiles_s(calls.step, timeline, settings)
-        sent = _runs(calls, settings) * (1 + settings.retry_rate)
+        sent = _runs(calls, settings) * np.add(1, settings.retries(len(calls.step)))
         peaks = {sees: _peak(sizes, sees, calls, sent, lengths, timeline, rate) for sees in (True, False)}
         for variant in (variant for variant in variants if variant.order == order):
             bill = _Bill(
@@ -90,10 +90,12 @@ def plan(
     return pa.Table.from_pylist(rows)
 
 
-def _money(cost_usd: Array, single_usd: Array, settings: CostSettings) -> dict[str, Any]:
-    def tidy(value: float) -> float:
-        return float(f"{value:.12g}")
+def tidy(value: float) -> float:
+    """Without the last digits of a sum, which depend on the order of its terms."""
+    return float(f"{value:.12g}")
 
+
+def _money(cost_usd: Array, single_usd: Array, settings: CostSettings) -> dict[str, Any]:
     free = not single_usd.all()
     median, p95 = (0, 0) if free else np.quantile(cost_usd / single_usd, (0.5, 0.95))
     return {
@@ -148,7 +150,8 @@ class _Bill:
     def per_case(self, lengths: Array) -> Array:
         """[3, lengths]: prefix tokens sent, the uncached tokens that would cost the same, and dollars."""
         prefix = prefixes(lengths, self.sizes, self.variant.judge_sees_document)
-        retries, runs = self.settings.retry_rate, _runs(self.calls, self.settings)
+        runs = _runs(self.calls, self.settings)
+        retries = np.array(self.settings.retries(len(runs)))
         read = write = np.zeros(())
         if warmth := self.warmth:
             cacheable = np.where(prefix >= self.settings.cache_min_tokens, prefix, 0)

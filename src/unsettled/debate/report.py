@@ -1,4 +1,4 @@
-"""What each protocol cost and gained. docs/cost-report.md describes each column.
+"""What each protocol cost and gained. docs/debate-report.md describes each column.
 
     measured = measure_store(database, Pricing(debate, price, cost))
     summary(measured), multipliers(measured), plan_against_actual(summary(measured))
@@ -14,9 +14,9 @@ import pyarrow as pa
 
 from unsettled.debate.accuracy import cases_needed, paired_interval
 from unsettled.debate.measure import Measured
-from unsettled.debate.plan import plan, read_lengths
+from unsettled.debate.plan import plan, read_lengths, tidy
 from unsettled.debate.prices import REMEDY
-from unsettled.debate.settings import MAX_TOKENS, MAX_TURNS, CostSettings, Order, Sizes
+from unsettled.debate.settings import MAX_RETRIES, MAX_TOKENS, MAX_TURNS, CostSettings, Order, Sizes
 from unsettled.debate.terms import Variant, variant_of
 from unsettled.store.database import query
 
@@ -50,12 +50,12 @@ SELECT protocol, count(*) AS runs, bool_or(simulated) AS simulated, sum(spent_us
     quantile_cont(if(finished, latency_s, NULL), [0.5, 0.95]) AS latency_s,
     avg(if(finished, (latency_s > $1::DOUBLE)::INT, NULL)) AS over_budget_share,
     bool_or(latency_is_sum) AS latency_is_sum,
-    avg(if(whole, calls, NULL)) AS calls, avg(if(whole, accepted, NULL)) AS accepted,
+    avg(if(whole, billed_calls, NULL)) AS calls, avg(if(whole, judge_calls, NULL)) AS judge_attempts,
     avg(if(whole, input_tokens, NULL)) AS input_tokens, avg(if(whole, output_tokens, NULL)) AS output_tokens,
     avg(if(whole, turns, NULL)) AS turns, avg(if(whole, rounds, NULL)) AS mean_rounds,
     avg(if(whole, prefix_tokens, NULL)) AS prefix, avg(if(whole, turn_tokens, NULL)) AS transcript,
     avg(if(whole, judge_input_tokens, NULL)) AS judge_input,
-    avg(if(whole, judge_output_tokens, NULL)) AS verdict
+    avg(if(whole, judge_output_tokens, NULL)) / nullif(judge_attempts, 0) AS verdict
 FROM (SELECT *, finished AND unknown_calls = 0 AS whole FROM cost_runs) GROUP BY protocol
 ORDER BY protocol <> 'single', protocol = 'vote', protocol
 """
@@ -96,6 +96,7 @@ def summary(measured: Measured) -> pa.Table:
         if row["protocol"] not in BASELINES and measured.prices:
             row |= _plans(row, single_tokens, measured)
         row["unit"] = "usd" if measured.in_dollars else "tokens"
+        row |= {name: tidy(value) for name, value in row.items() if isinstance(value, float)}
     notes = "\n".join([*_notes(rows, measured), *measured.notes])
     return _unless_tokens(pa.Table.from_pylist(rows, SCHEMA.with_metadata({"notes": notes})), measured)
 
@@ -147,7 +148,7 @@ def _gains(row: dict[str, Any], settings: CostSettings) -> dict[str, Any]:
 
 
 def _plans(row: dict[str, Any], single_tokens: float | None, measured: Measured) -> dict[str, Any]:
-    """The plan as configured, the measured sizes, and the plan given those and the measured retry rate."""
+    """The plan as configured, the measured sizes, and the plan given those and the measured retry rates."""
     debate, cost = measured.pricing.debate, measured.pricing.cost
     order: Order = "simultaneous" if re.search("simul|concurrent|parallel", row["protocol"]) else "sequential"
     variant = variant_of(debate, order, cached=bool(row["cache_hit_rate"]))
@@ -160,7 +161,9 @@ def _plans(row: dict[str, Any], single_tokens: float | None, measured: Measured)
 
     plans = figures("planned", debate, cost, variant)
     if sizes := _sizes(row, debate, single_tokens):
-        rates = {"lengths": None, "abandon_rate": 0, "retry_rate": min(row["calls"] / row["accepted"] - 1, 1)}
+        attempts = (row["calls"] - row["judge_attempts"]) / row["turns"], row["judge_attempts"]
+        turn, judge = (min(max(each - 1, 0), MAX_RETRIES) for each in attempts)
+        rates = {"lengths": None, "abandon_rate": 0, "retry_rate": turn, "judge_retry_rate": judge}
         if row["judge_input"] < row["prefix"]:
             variant = replace(variant, judge_sees_document=False)
         plans |= vars(sizes) | figures("predicted", sizes, CostSettings(**vars(cost) | rates), variant)

@@ -36,6 +36,10 @@ class History:
     next_key: str | None  # None once there is a result
     paused: list[Turn]  # what the next run already has
 
+    @property
+    def spent_usd(self) -> float:
+        return sum(turn.spent_usd for turns in (*self.ended.values(), self.paused) for turn in turns)
+
 
 @dataclass(frozen=True)
 class Study:
@@ -103,23 +107,26 @@ def run(
     and the money finishes some cases instead of starting all.
     """
     store, cap_usd = cluster.store, study.settings.cap_usd
-    waiting = [c for c in cases if any(study.history(store, c, name).next_key for name in study.protocols)]
-    needed_usd = math.inf
+    earlier_usd: dict[Case, float] = {}  # of the unfinished cases
+    for case in cases:
+        histories = [study.history(store, case, name) for name in study.protocols]
+        if any(history.next_key for history in histories):
+            earlier_usd[case] = sum(history.spent_usd for history in histories)
+    waiting, needs_usd = list(earlier_usd), list[float]()
     with progress("Cases", len(waiting)) as advance:
         while waiting:
             left_usd, count = math.inf, len(waiting)
             if cap_usd is not None:
-                left_usd = cap_usd - spent_usd(store, prices)
+                left_usd, needed_usd = cap_usd - spent_usd(store, prices), max(needs_usd, default=math.inf)
                 count = min(max(int(left_usd / (HEADROOM * needed_usd)), 1), count) if needed_usd else count
-            wave, waiting, needs = waiting[:count], waiting[count:], []
+            wave, waiting = waiting[:count], waiting[count:]
             job = partial(_case, study, Share(uuid.uuid4().hex, max(left_usd, 0) / count, prices))
             for case, stopped, need_usd in run_jobs(cluster, engine, [model], job, wave):
-                needs.append(need_usd)
+                needs_usd.append(earlier_usd[case] + need_usd)
                 if stopped and count == 1:
                     return False
                 waiting[:0] = [case] * stopped
                 advance(not stopped)
-            needed_usd = max(needs)
     return True
 
 

@@ -12,6 +12,7 @@ WITH filled AS (
 SELECT protocol, case_id, run_id,
     count(*)::INT AS calls,
     count_if(ok)::INT AS accepted,
+    count_if(known)::INT AS billed_calls,
     count_if(NOT known AND NOT unbilled)::INT AS unknown_calls,
     count_if(attempt = 0)::INT AS attempt_0,
     count_if(attempt = 1)::INT AS attempt_1,
@@ -33,7 +34,8 @@ SELECT protocol, case_id, run_id,
     (max(if(is_turn, round, NULL)) - min(if(is_turn, round, NULL)) + 1)::INT AS rounds,
     max(if(is_judge, ok::TINYINT, NULL)) AS judged,
     max(if(is_judge AND ok, input_tokens, NULL))::DOUBLE AS judge_input_tokens,
-    max(if(is_judge AND ok, output_tokens, NULL))::DOUBLE AS judge_output_tokens,
+    sum(if(is_judge, output_tokens, NULL))::DOUBLE AS judge_output_tokens,
+    count_if(is_judge AND known)::INT AS judge_calls,
     coalesce(max(run_latency_s), CASE count(*)
         WHEN count(started_s + latency_s) THEN max(started_s + latency_s) - min(started_s)
         WHEN count(latency_s) THEN sum(latency_s) END) AS latency_s,

@@ -12,6 +12,7 @@ from unsettled.settings import section
 MAX_TOKENS = 100_000_000
 MAX_TURNS = 10_000
 MAX_SECONDS = 1_000_000
+MAX_RETRIES = 10
 
 Order = Literal["sequential", "simultaneous"]
 Tokens = Annotated[float, Field(ge=0, le=MAX_TOKENS)]  # a mean need not be whole
@@ -21,6 +22,7 @@ PerMillion = Annotated[float, Field(ge=0, le=100_000)]
 Factor = Annotated[float, Field(ge=0, le=100)]
 Seconds = Annotated[float, Field(ge=0.001, le=MAX_SECONDS)]
 Cases = Annotated[float, Field(ge=1e-6, le=1e12)]
+Retries = Annotated[float, Field(ge=0, le=MAX_RETRIES)]
 Chance = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -98,7 +100,8 @@ class CostSettings:
     lengths: str | Annotated[tuple[PrefixTokens, ...], Field(min_length=1)] | None
     cases_per_month: Cases
     cases_per_minute: Cases | None
-    retry_rate: Annotated[float, Field(ge=0, le=1)]
+    retry_rate: Retries
+    judge_retry_rate: Retries | None
     abandon_rate: Annotated[float, Field(ge=0, lt=1)]
     cache_lifetime_s: Annotated[float, Field(ge=0, le=MAX_SECONDS)]
     cache_min_tokens: Tokens
@@ -113,6 +116,11 @@ class CostSettings:
     gain_pp: Annotated[float, Field(ge=0.001, lt=100)]
     confidence: Chance
     power: Annotated[float, Field(ge=0.5, lt=1)]
+
+    def retries(self, calls: int) -> list[float]:
+        """Extra attempts for each call of a debate. The last is the judge's."""
+        judge = self.retry_rate if self.judge_retry_rate is None else self.judge_retry_rate
+        return [self.retry_rate] * (calls - 1) + [judge]
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

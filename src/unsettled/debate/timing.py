@@ -5,7 +5,7 @@ Calls are independent and lognormal. Medians do not add, and a step waits for it
 
 from collections import Counter
 from dataclasses import dataclass
-from math import log, sqrt
+from math import ceil, log, sqrt
 from statistics import NormalDist
 
 import numpy as np
@@ -37,16 +37,16 @@ def call_latency(settings: CostSettings) -> NormalDist:
 
 
 def simulate(step: NDArray[np.int64], settings: CostSettings, calls: int) -> Timeline:
-    """As many runs as make `calls` calls. `step` ascends. A retried call takes a second draw."""
+    """As many runs as make `calls` calls. `step` ascends. Each attempt takes a draw."""
     rng, latency = np.random.default_rng(0), call_latency(settings)
     shape = len(step), max(calls // len(step), TRAFFIC_MINUTES)
 
     def draw() -> NDArray[np.float32]:
         return np.exp(latency.mean + latency.stdev * rng.standard_normal(shape, np.float32))
 
-    seconds = draw()
-    if settings.retry_rate:
-        seconds += draw() * (rng.random(shape, np.float32) < settings.retry_rate)
+    seconds, retries = draw(), np.array(settings.retries(len(step)))[:, None]
+    for made in range(ceil(retries.max())):
+        seconds += draw() * (rng.random(shape, np.float32) < retries - made)
     steps = np.stack([calls.max(axis=0) for calls in np.split(seconds, np.flatnonzero(np.diff(step)) + 1)])
     ends = steps.cumsum(axis=0)
     return Timeline((ends - steps)[step], ends[-1])
@@ -64,10 +64,15 @@ def quantiles_s(step: NDArray[np.int64], timeline: Timeline, settings: CostSetti
     def invert(transformed: NDArray[np.complex128]) -> NDArray[np.float64]:
         return (np.fft.irfft(transformed) / damping).cumsum()
 
-    once = np.fromiter(map(call_latency(settings).cdf, np.log(edges_s).tolist()), float)
-    call = once + settings.retry_rate * (invert(transform(once) ** 2) - once)
-    steps = Counter(np.bincount(step).tolist())  # by the number of calls that each waits for
-    run = invert(np.prod([transform(call**calls) ** count for calls, count in steps.items()], axis=0))
+    once = transform(np.fromiter(map(call_latency(settings).cdf, np.log(edges_s).tolist()), float))
+
+    def slowest(calls: int, retries: float) -> NDArray[np.complex128]:
+        always, chance = divmod(retries, 1)
+        return transform(invert(once ** (1 + int(always)) * (1 - chance + chance * once)) ** calls)
+
+    widths = np.bincount(step).tolist()
+    steps = Counter(zip(widths, settings.retries(len(widths)), strict=True))
+    run = invert(np.prod([slowest(*kind) ** count for kind, count in steps.items()], axis=0))
     return np.interp((0.5, 0.95), np.maximum.accumulate(run), edges_s).tolist()
 
 
