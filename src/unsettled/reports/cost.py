@@ -50,6 +50,11 @@ def study(views: Views, pricing: Pricing) -> Study:
         Sheet("multipliers", "Each case's multiplier", cases),
     ]
     tiles = [_tile(row, pricing) for row in debates]
+    missing = [
+        f"Abandoned after failed calls: {counted(row['abandoned_runs'], row['protocol'] + ' run')}."
+        for row in rows
+        if row["abandoned_runs"]
+    ]
     simulated = any(column(rows, "simulated"))
     return Study(
         TITLE, verdict, _on_gain(debates), tiles, [Section("cost", TITLE, blocks)], simulated=simulated
@@ -69,7 +74,7 @@ def _on_gain(debates: list[Row]) -> list[str]:
         ]
         if known and not better and not worse:
             sentences.append(f"These cases cannot tell its accuracy from that of {rival}.")
-    return sentences
+    return [" ".join(sentences)] if sentences else []
 
 
 def _tile(row: Row, pricing: Pricing) -> Tile:

@@ -43,18 +43,9 @@ def study(views: Views, theory: TheorySettings) -> Study:
     """`theory` gives the phase diagram its rates where none were measured."""
     if not (rows := views.rows(ESTIMATES)):
         return Study(TITLE, "No verdict on discussion yet: none is stored.")
-    counts = [(words, column(rows, "verdict").count(verdict)) for verdict, words in VERDICTS.items()]
-    if found := [f"{words} in {count}" for words, count in counts if count]:
-        verdict = f"Discussion {listed(found)} of {counted(len(rows), 'setting')}."
-    else:
-        verdict = f"Discussion is not shown to beat voting, in {counted(len(rows), 'setting')}."
-    above, below = (column(rows, "regime").count(f"{side} threshold") for side in ("above", "below"))
-    sides = f"Agents are shown to be above it in {counted(above, 'setting')}, and below it in {below}."
-    reasons = [
-        "When outvoted agents hide their dissent more often than a threshold, a correct minority dies out.",
-        sides if above or below else "No setting can be placed on either side of it.",
-    ]
-    tiles = [_tile(row, rows) for row in rows] if len(rows) <= MAX_TILES else []
+    fit = [row for row in rows if not row["excluded"]]
+    verdict, *reasons = _verdict(fit) if fit else ["No verdict on discussion: no setting is fit to compare."]
+    tiles = [_tile(row, fit) for row in fit] if len(fit) <= MAX_TILES else []
     missing = [
         f"Left out of comparisons: {counted(len(own), 'discussion setting')}, as {reason}."
         for reason, own in grouped(rows, "excluded").items()
@@ -65,11 +56,25 @@ def study(views: Views, theory: TheorySettings) -> Study:
     return Study(TITLE, verdict, reasons, tiles, [Section("discussion", TITLE, blocks)], missing, simulated)
 
 
+def _verdict(rows: list[Row]) -> Iterator[str]:
+    counts = [(words, column(rows, "verdict").count(verdict)) for verdict, words in VERDICTS.items()]
+    if found := [f"{words} in {count}" for words, count in counts if count]:
+        yield f"Discussion {listed(found)} of {counted(len(rows), 'setting')}."
+    else:
+        yield f"Discussion is not shown to beat voting, in {counted(len(rows), 'setting')}."
+    above, below = (column(rows, "regime").count(f"{side} threshold") for side in ("above", "below"))
+    sides = f"Agents are shown to be above it in {counted(above, 'setting')}, and below it in {below}."
+    yield (
+        "When outvoted agents hide their dissent more often than a threshold, a correct minority dies out. "
+        + (sides if above or below else "No setting can be placed on either side of it.")
+    )
+
+
 def _tile(row: Row, rows: list[Row]) -> Tile:
     """A setting is named by its instruction and whatever else tells it from the others."""
     differing = [short(row[name]) for name in ("model", "benchmark") if len(set(column(rows, name))) > 1]
     title, words = " · ".join([row["instruction"], *differing]), signed(row["explanation"])
-    if row["excluded"] or row["gain"] is None:
+    if row["gain"] is None:
         return Tile(title, "No verdict", "", words)
     gain = signed(f"{100 * row['gain']:+z.0f}")
     return Tile(title, gain, "points over voting", words, row["verdict"] == "hurts")

@@ -10,6 +10,7 @@ from unsettled.reports.words import counted, family_name, listed, short, signed
 
 TITLE = "Early exit"
 MAX_NAMED_CHARS = 40
+DEFINITION = "A consensus rule stops a model once its recent answers agree."
 OUTCOMES = f"FROM gate_outcomes JOIN gates USING (gate) ORDER BY rank, {findings.SCOPE_ORDER}, family"
 # The sealed choice or, before a seal, what it would be.
 CHOICES = f"""
@@ -39,7 +40,8 @@ def study(views: Views, asked: Sequence[str]) -> Study:
     if states.get(scope) == "complete":
         outcomes, choices = views.rows(OUTCOMES), grouped(views.rows(CHOICES), "gate")
         verdict = _verdict([row for row in outcomes if row["scope"] == scope], scope)
-        more = [*_on_consensus(outcomes, gates[0]), *_on_choice(gates, choices), *_on_doubt(views)]
+        paragraphs = _on_consensus(outcomes, gates[0]), _on_choice(gates, choices), _on_doubt(views)
+        more = list(filter(None, map(" ".join, paragraphs)))
         tiles = [_tile(gate, choices.get(gate["gate"], []), outcomes) for gate in gates]
     sections = (
         frontier.section(views, gates, scope),
@@ -54,7 +56,7 @@ def _verdict(outcomes: list[Row], scope: str) -> str:
     families = grouped(outcomes, "family")
     passing = [family for family, rows in families.items() if any(column(rows, "passing"))]
     if not passing:
-        return f"No rule is shown to be safe: none passes a gate on {scope}."
+        return f"No rule both saves tokens and keeps accuracy: none passes a gate on {scope}."
     rules = f"{listed(list(map(family_name, passing)))} rules"
     if "consensus" in families and "consensus" not in passing:
         return f"Agreement alone is not a safe reason to stop: only {rules} pass a gate on {scope}."
@@ -65,17 +67,17 @@ def _on_consensus(outcomes: list[Row], gate: Row) -> Iterator[str]:
     scopes = grouped([row for row in outcomes if row["family"] == "consensus"], "scope")
     if not (own := scopes.pop(gate["select_on"], None)):
         return
-    rules = counted(own[0]["rules"], "consensus rule")
-    if passed := [f"{row['passing']:,} in the {row['gate']} gate" for row in own if row["passing"]]:
-        yield f"Of {rules}, which stop when recent answers agree, there are {listed(passed)}."
+    rules = f"{own[0]['rules']:,} tried"
+    if passed := [f"{row['passing']:,} pass the {row['gate']} gate" for row in own if row["passing"]]:
+        yield f"{DEFINITION} Of the {rules}, {listed(passed)}."
         return
     yield (
-        f"None of {rules}, which stop when recent answers agree, passes. The closest to the {gate['gate']} "
-        f"gate {findings.trade(own[0])}: {findings.shortfall(own[0])}."
+        f"{DEFINITION} None of the {rules} passes. The closest to the {gate['gate']} gate "
+        f"{findings.trade(own[0])}: {findings.shortfall(own[0])}."
     )
     elsewhere = [f"{rows[0]['passing']:,} on {short(s)}" for s, rows in scopes.items() if rows[0]["passing"]]
     if elsewhere:
-        yield f"The outcome depends on the problems: some do pass that gate elsewhere, {listed(elsewhere)}."
+        yield f"The problems matter, though: that gate lets through {listed(elsewhere)}."
 
 
 def _on_choice(gates: list[Row], choices: dict[str, list[Row]]) -> Iterator[str]:
@@ -87,7 +89,7 @@ def _on_choice(gates: list[Row], choices: dict[str, list[Row]]) -> Iterator[str]
         if len(name) > MAX_NAMED_CHARS:
             name = f"a {family_name(own['family'])} rule"
         yield f"The choice for the {gate['gate']} gate is {name}, which {findings.trade(own)}."
-        yield " ".join(_confirmation(results))
+        yield from _confirmation(results)
 
 
 def _confirmation(results: list[Row]) -> Iterator[str]:

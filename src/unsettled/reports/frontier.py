@@ -26,7 +26,7 @@ WITH placed AS (
         coalesce(drop_pp < min(drop_pp) OVER (
             PARTITION BY scope, family ORDER BY net_saving DESC, drop_pp, rule_id
             ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), true) AS on_frontier,
-        count(*) OVER (PARTITION BY scope) AS rules,
+        count(*) OVER (PARTITION BY scope) AS rules, count(*) OVER (PARTITION BY scope, family) AS siblings,
         row_number() OVER (PARTITION BY scope, family ORDER BY hash(rule_id)) AS place
     FROM rule_summary JOIN rules USING (rule_id)
 )
@@ -108,6 +108,7 @@ def _draw(rows: list[Row], gates: list[Row], order: list[str], axes: Axes) -> No
         x, y = np.array(column(own, "net_saving")), np.array(column(own, "drop_pp"))
         best = np.array(column(own, "on_frontier"))
         cloud = {"ms": 2.4, "alpha": 0.18} if many else {"ms": 3.2, "alpha": 0.55}
+        name = f"{label(family_name(family))} ({own[0]['siblings']:,})"
         axes.plot(x[~best], y[~best], ls="", mew=0, **style, **cloud)
         axes.plot(
             x[best],
@@ -115,7 +116,7 @@ def _draw(rows: list[Row], gates: list[Row], order: list[str], axes: Axes) -> No
             lw=1.5,
             ms=1.5 if many else 3.6,
             zorder=3,
-            label=label(family_name(family)),
+            label=name,
             **style,
         )
     if chosen := [row for row in rows if row["selected"]]:

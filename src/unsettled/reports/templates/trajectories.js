@@ -11,11 +11,14 @@ function viewTrajectories({ kinds, rules, trajectories }) {
     return all.filter((probe) => probe.bank === "dense" || banks.includes(probe.bank));
   }
 
-  // The first probe of the last run of right answers: where the model settles on the right one.
+  // Where the model settles on the right answer: the start of the longest run of right probes after the stop.
   function correction(probes, stop) {
-    const later = probes.filter((probe) => probe.position > stop.position);
-    const last = later.findLastIndex((probe) => probe.correct);
-    return later[later.findLastIndex((probe, i) => i < last && !probe.correct && probe.answer) + 1];
+    let [run, longest] = [[], []];
+    for (const probe of probes.filter(({ position, answer }) => position > stop.position && answer)) {
+      run = probe.correct ? [...run, probe] : [];
+      if (run.length > longest.length) longest = run;
+    }
+    return longest[0];
   }
 
   const offset = (one, position) => Math.round((one.text.length * position) / Math.max(one.text_tokens, 1));
@@ -90,7 +93,7 @@ function viewTrajectories({ kinds, rules, trajectories }) {
     excerpt("at-stop", stop.position === null ? "How it begins" : "Where the rule stops", one, stop.position ?? 0, cutFrom);
     const lost = stop.position !== null && !stop.correct && one.correct;
     const turn = lost && correction(probes, stop);
-    if (turn?.correct) excerpt("later", "The correction that it cut off", one, turn.position, cutFrom);
+    if (turn) excerpt("later", "The correction that it cut off", one, turn.position, cutFrom);
     else excerpt("later", lost ? "The ending that it cut off" : "How it ends", one, one.tokens, cutFrom);
     const cut = offset(one, cutFrom);
     byId("whole-text").replaceChildren(one.text.slice(0, cut), make("span", "skipped", one.text.slice(cut)));
