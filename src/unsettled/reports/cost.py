@@ -1,5 +1,6 @@
 """The debate study: what each protocol cost, where the tokens went, and how good the plan was."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -19,7 +20,7 @@ TERMS = {"prefix": BLUE, "transcript": AMBER, "output": GREEN}
 MAX_TICKS = 8
 COSTS = (
     "protocol cases cost_usd multiplier_median multiplier_mean multiplier_p95 accuracy gain_pp gain_low_pp "
-    "gain_high_pp gain_over_vote_pp"
+    "gain_high_pp gain_over_vote_pp gain_over_vote_low_pp gain_over_vote_high_pp"
 )
 RUNNING = (
     "protocol runs extra_calls_per_run abandoned_runs cache_hit_rate latency_median_s latency_p95_s spent_usd"
@@ -41,9 +42,12 @@ def study(views: Views, pricing: Pricing) -> Study:
     notes = table.schema.metadata[b"notes"].decode().replace("\n", " ")
     terms, cases, plans = views.table("FROM debate_terms"), multipliers(measured), plan_against_actual(table)
     blocks: list[Block] = [
-        f"The multiplier is a case's cost over that of a single pass. {notes}",
+        "Debaters argue for some rounds, and a judge decides. The multiplier is what that costs on a case, "
+        "over the cost of a single pass.",
         *_charts(terms, cases, plans),
-        Sheet("debate-cost", "Cost and accuracy of each protocol", _chosen(table, COSTS), folded=False),
+        Sheet(
+            "debate-cost", "Cost and accuracy of each protocol", _chosen(table, COSTS), notes, folded=False
+        ),
         Sheet("debate-running", "Retries, cache and latency", _chosen(table, RUNNING)),
         Sheet("plan-against-actual", "Plan against actual", plans),
         Sheet("terms", "Tokens by round", terms),
@@ -56,25 +60,25 @@ def study(views: Views, pricing: Pricing) -> Study:
         if row["abandoned_runs"]
     ]
     simulated = any(column(rows, "simulated"))
+    sections = [Section("cost", TITLE, blocks)]
     return Study(
-        TITLE, verdict, _on_gain(debates), tiles, [Section("cost", TITLE, blocks)], simulated=simulated
+        TITLE, verdict, [" ".join(_on_gain(debates))] if debates else [], tiles, sections, missing, simulated
     )
 
 
-def _on_gain(debates: list[Row]) -> list[str]:
-    sentences = []
+def _on_gain(debates: list[Row]) -> Iterator[str]:
+    untold = []
     for gain, rival in (("gain", "a single pass"), ("gain_over_vote", "a vote among single passes")):
         known = [row for row in debates if row[f"{gain}_pp"] is not None]
         better = [row["protocol"] for row in known if row[f"{gain}_low_pp"] > 0]
         worse = [row["protocol"] for row in known if row[f"{gain}_high_pp"] < 0]
-        sentences += [
-            f"{listed(protocols).capitalize()} debate is {words} accurate than {rival}."
-            for protocols, words in ((better, "more"), (worse, "less"))
-            if protocols
-        ]
-        if known and not better and not worse:
-            sentences.append(f"These cases cannot tell its accuracy from that of {rival}.")
-    return [" ".join(sentences)] if sentences else []
+        for protocols, words in ((better, "more"), (worse, "less")):
+            if protocols:
+                yield f"{listed(protocols).capitalize()} debate is {words} accurate than {rival}."
+        if not better and not worse:
+            untold.append(rival)
+    if untold:
+        yield f"These cases do not show that it is more accurate than {' or '.join(untold)}."
 
 
 def _tile(row: Row, pricing: Pricing) -> Tile:
@@ -90,8 +94,7 @@ def _tile(row: Row, pricing: Pricing) -> Tile:
 def _chosen(table: pa.Table, names: str) -> pa.Table:
     """Without the columns that hold nothing, such as dollars for a model with no price."""
     kept = table.select([name for name in names.split() if table[name].null_count < len(table)])
-    ends = {"gain_low_pp": "gain_pp_low", "gain_high_pp": "gain_pp_high"}
-    return kept.rename_columns([ends.get(name, name) for name in kept.column_names])
+    return kept.rename_columns([re.sub("_(low|high)_pp$", r"_pp_\1", name) for name in kept.column_names])
 
 
 def _charts(terms: pa.Table, cases: pa.Table, plans: pa.Table) -> Iterator[Chart]:
@@ -135,4 +138,4 @@ def _draw_plans(rows: list[Row], axes: Axes) -> None:
         axes.bar_label(bars, fmt="{:.1f}", padding=1)
     axes.set_xticks(at, [label(row["protocol"]) for row in rows])
     axes.grid(False, axis="x")
-    axes.set(ylabel="Multiplier", ymargin=0.1)
+    axes.set(ylabel="Multiplier", xlim=(-0.8, len(rows) - 0.2), ymargin=0.1)

@@ -73,11 +73,14 @@ def _verdict(rows: list[Row]) -> Iterator[str]:
 def _tile(row: Row, rows: list[Row]) -> Tile:
     """A setting is named by its instruction and whatever else tells it from the others."""
     differing = [short(row[name]) for name in ("model", "benchmark") if len(set(column(rows, name))) > 1]
-    title, words = " · ".join([row["instruction"], *differing]), signed(row["explanation"])
+    title = " · ".join([row["instruction"], *differing])
     if row["gain"] is None:
-        return Tile(title, "No verdict", "", words)
-    gain = signed(f"{100 * row['gain']:+z.0f}")
-    return Tile(title, gain, "points over voting", words, row["verdict"] == "hurts")
+        return Tile(title, "No verdict", "", signed(row["explanation"]))
+    gain, low, high = (signed(f"{100 * row[name]:+z.0f}") for name in ("gain", "gain_low", "gain_high"))
+    note = f"The 95% interval is {low} to {high}. "
+    if row["margin"] is not None and row["instruction"] not in FORCED:
+        note += f"Agents withhold at a rate of {row['c']:.2f}; the threshold is {row['c_star']:.2f}."
+    return Tile(title, gain, "points of accuracy over voting", note, row["verdict"] == "hurts")
 
 
 def _rates(rows: list[Row], theory: TheorySettings) -> Iterator[Block]:
@@ -99,12 +102,14 @@ def _rates(rows: list[Row], theory: TheorySettings) -> Iterator[Block]:
         )
     caption = (
         f"The boundary is for an endless team with {counted(peers, 'visible peer')} and {source}: "
-        "a = {a:.2f}, ρ = {rho:.2f}, r = {r:.2f}. Points are the measured settings.".format(**rates)
+        "a = {a:.2f}, ρ = {rho:.2f}, r = {r:.2f}. A point is a setting, at its tasks' mean start.".format(
+            **rates
+        )
     )
     draw = partial(_draw_phases, rates, peers, _having(free, "c", "p"), order)
     yield Chart("phase-diagram", "The phase diagram", caption, draw)
     if measured := _having(free, "margin", "gain"):
-        caption = "Each setting against its own threshold. The model expects gains on the left."
+        caption = "Each setting against its own threshold. The theory expects gains left of zero."
         yield Chart(
             "gain-against-margin", "Gain against margin", caption, partial(_draw_gain, measured, order)
         )
@@ -122,11 +127,13 @@ def _draw_phases(rates: dict[str, float], peers: int, rows: list[Row], order: li
     c = np.array([0, jump, *after])
     starts = [meanfield.boundary(Rates(rate, **rates), peers) for rate in (0, *after)]
     p = np.array([1 if start is None else start for start in (starts[0], *starts)], float)
-    axes.fill_between(c, np.minimum(p, 0.5), 0.5, color=GREEN, alpha=0.16, lw=0, label="discussion wins")
+    axes.fill_between(c, np.minimum(p, 0.5), 0.5, color=GREEN, alpha=0.16, lw=0, label="the minority wins")
     axes.fill_between(c, 0, p, color=RED, alpha=0.12, lw=0, label="the team ends wrong")
     axes.plot(c, p, color=INK, lw=1)
-    axes.axhline(0.5, color=GREY, lw=0.8, ls="--", label="a vote is right above")
+    axes.axhline(0.5, color=GREY, lw=0.8, ls="--")
+    axes.text(0.5, 0.96, "above half, a vote is already right", ha="center", va="top", color=GREY)
     _draw_settings(axes, rows, order, "c", "p")
+    axes.tick_params(pad=6)
     axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="Withholding c", ylabel="Agents who start correct")
     percent(axes.yaxis)
 

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from unsettled.reports.document import Sheet
-from unsettled.reports.words import signed
+from unsettled.reports.words import short, signed
 from unsettled.store.sheets import write_csv
 
 FORMATS = (  # for fractions; the first whose pattern is found in the column's name
@@ -18,11 +18,12 @@ FORMATS = (  # for fractions; the first whose pattern is found in the column's n
     (r"^share$|_(correlation|ratio)$|^kappa$", "{:z.2f}"),
     (r"saving|share|accuracy|recovery|agreement|_tax$|_rate$|^confidence$|^gain$", "{:z.1%}"),
     (r"^(gap|statistic|positions|probing_cost)$", "{:z.1%}"),
+    (r"^(planned|predicted|actual)$", "{:,.6g}"),
     (r"tokens|chances", "{:,.0f}"),
     (r"", "{:z,.2f}"),
 )
 HEADINGS = {"rule_id": "rule", "c_star": "threshold c*", "c": "withholding c", "a": "internalization a"}
-HEADINGS |= {"gamma": "net correction γ", "window_size": "window", "p_above": "P(c > c*)"}
+HEADINGS |= {"gamma": "net correction γ", "window_size": "window", "p_above": "P(c\xa0>\xa0c*)"}
 MAX_UNWRAPPED_CHARS = 40
 UNITS = {"_pp": " (pp)", "_usd": "", "_s": " (s)"}
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}"}
@@ -53,6 +54,8 @@ def columns(rows: pa.Table) -> list[Column]:
         if name.endswith(("_low", "_high")):
             continue
         pattern = next(form for sign, form in FORMATS if re.search(sign, name))
+        if re.search("(model|scope)$", name):
+            values[name] = [value and short(value) for value in values[name]]
         ends = (values.get(name + end, [None] * len(rows)) for end in ("_low", "_high"))
         cells = [
             Cell(_words(value, pattern), "" if low is None else _range(low, high, pattern))
