@@ -88,17 +88,19 @@ def _rates(rows: list[Row], theory: TheorySettings) -> Iterator[Block]:
         "An outvoted agent withholds when it states the majority's answer against its own belief. Above a "
         "threshold rate c*, a small correct minority dies out. The margin is the withholding rate c less c*. "
         "Bars are 95% intervals."
+        + " A hollow point is a setting that is left out of comparisons."
+        * any(column(rows, "excluded"))
     )
-    free = [row for row in rows if not row["excluded"] and row["instruction"] not in FORCED]
+    free = [row for row in rows if row["instruction"] not in FORCED]
     order = list(dict.fromkeys(column(free, "instruction")))
-    if known := _having(free, "a", "rho", "r"):
+    if known := [row for row in _having(free, "a", "rho", "r") if not row["excluded"]]:
         rates = {name: median(column(known, name)) for name in ("a", "rho", "r")}
         peers, source = max(column(known, "peers")), "the median of the measured rates"
     else:
         rates = {"a": theory.a, "rho": theory.rho, "r": theory.r}
         peers, source = (
             theory.peers or theory.agents - 1,
-            "the configured `theory` rates, as none were measured",
+            "the configured `theory` rates, for want of measured ones",
         )
     caption = (
         f"The boundary is for an endless team with {counted(peers, 'visible peer')} and {source}: "
@@ -114,7 +116,7 @@ def _rates(rows: list[Row], theory: TheorySettings) -> Iterator[Block]:
             "gain-against-margin", "Gain against margin", caption, partial(_draw_gain, measured, order)
         )
     else:
-        yield "Gain against margin is not drawn: no setting that is fit to compare has both."
+        yield "Gain against margin is not drawn: no setting has both."
 
 
 def _having(rows: list[Row], *names: str) -> list[Row]:
@@ -151,6 +153,9 @@ def _draw_settings(axes: Axes, rows: list[Row], order: list[str], x: str, y: str
         bars = {"xerr": reach(own, x), "yerr": reach(own, y) if f"{y}_low" in own[0] else None}
         style = {"ls": "", "elinewidth": 0.6, "label": label(instruction)} | look(order.index(instruction))
         axes.errorbar(column(own, x), column(own, y), **bars, **style)
+        hollow = [row for row in own if row["excluded"]]
+        style = {"ls": "", "mfc": "white", "zorder": 3} | look(order.index(instruction))
+        axes.plot(column(hollow, x), column(hollow, y), **style)
 
 
 def _tables(views: Views) -> Iterator[Block]:
