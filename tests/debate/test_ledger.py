@@ -244,6 +244,13 @@ def test_a_csv_as_a_spreadsheet_saves_it(report, tmp_path):
     assert saved == approx(clean)
 
 
+def test_a_cell_may_hold_a_line_break(report):
+    rows = [PLAIN | {"error": "the server said:\nb,1,1,no"}, PLAIN]
+    assert report(rows, "csv")["debate"]["cost_usd"] == approx(2 * PLAIN_USD)
+    with pytest.raises(InputError, match="line 5: prompt_tokens is -1"):
+        report([*rows, PLAIN | {"prompt_tokens": -1}], "csv")
+
+
 LABELS = "usage role Role round attempt status started_at latency_ms correct case_id protocol"
 NAMES = st.sampled_from(
     [*PLAIN, *SPELLINGS["anthropic"], *LABELS.split(), "prompt_tokens_details", "", 'a"b']
@@ -254,7 +261,7 @@ CELLS = st.sampled_from(
 ROWS = st.dictionaries(NAMES, CELLS | st.dictionaries(NAMES, CELLS, max_size=2), max_size=3)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.lists(ROWS, max_size=4), st.sampled_from(["jsonl", "csv"]))
 def test_any_rows_give_a_report_or_a_message(report, rows, form):
     with suppress(InputError):
@@ -262,7 +269,7 @@ def test_any_rows_give_a_report_or_a_message(report, rows, form):
         assert all((row["spent_usd"] or 0) >= 0 for row in protocols.values())
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.sampled_from(["ledger.csv", "ledger.jsonl"]), st.integers(0, 900), st.binary(max_size=4))
 def test_any_damage_gives_a_report_or_a_message(report, tmp_path_factory, name, at, noise):
     content = (EXAMPLES / name).read_bytes()

@@ -143,8 +143,8 @@ def test_calls_share_a_prefix_and_the_vote_costs_what_the_debate_did(troubled):
     spent = "SELECT protocol, sum(spent_usd) AS usd FROM debate_turns WHERE case_id = 'calm' GROUP BY ALL"
     usd = {row["protocol"]: row["usd"] for row in rows(config, spent)}
     assert usd["vote"] == approx(usd["sequential"], abs=usd["single"] / 2)
-    heard = "SELECT list(transcript_tokens > 0 ORDER BY round) AS any FROM debate_terms GROUP BY protocol ORDER BY protocol"
-    assert [row["any"][0] for row in rows(config, heard)] == [True, False]  # sequential, simultaneous
+    opening = {row["protocol"]: row for row in rows(config, "FROM debate_terms WHERE round = 1")}
+    assert opening["sequential"]["transcript_tokens"] > opening["simultaneous"]["transcript_tokens"] == 0
 
 
 def test_an_exported_ledger_gives_the_same_bill(troubled, tmp_path):
@@ -189,7 +189,7 @@ def test_an_endpoint_that_only_fails_is_an_error_and_draws_on_the_cap(study):
     with Provider({("a", role): [broken] * 100 for role in ("", "debater")}) as server:
         capped = study(server, ["a"])
         with working(capped()):
-            with pytest.raises(InputError, match="500.*out of order"):
+            with pytest.raises(InputError, match=r"500.*out of order"):
                 unsettled.run_debates(capped())
             sent = len(server.requests)
             assert "Stopped at" in notes(unsettled.run_debates(capped(cap_usd=0.1)))

@@ -69,8 +69,8 @@ def cost_report(config: Config, ledger: str | Path | None = None) -> pa.Table:
             return summary(measured)
     if not (report := _stored_report(config)):
         raise InputError(
-            f"the experiment {config.experiment.name} has no stored debates. Run `unsettled debate`, or give a "
-            "file of your own calls: `unsettled cost report LEDGER`."
+            f"the experiment {config.experiment.name} has no stored debates. Run `unsettled debate`, or "
+            "give a file of your own calls: `unsettled cost report LEDGER`."
         )
     return report
 

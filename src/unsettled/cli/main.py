@@ -1,6 +1,8 @@
 """The `unsettled` command."""
 
 import argparse
+import atexit
+import gc
 import logging
 import os
 import re
@@ -36,6 +38,7 @@ OVERRIDE = re.compile(r"[+~]{0,2}[A-Za-z_][\w.@-]*=|~\w")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # or the last collection takes a sixth of a short command's time
     parser = build_parser()
     arguments, rest = parser.parse_known_args(argv)
     if flags := [word for word in rest if word.startswith("-") and " " not in word]:

@@ -15,7 +15,15 @@ import pyarrow.parquet as pq
 
 from unsettled.errors import InputError
 from unsettled.store.database import literal
-from unsettled.store.records import MAX_ROW_CHARS, column_name, csv_layout, file_format, read_records, reading
+from unsettled.store.records import (
+    MAX_ROW_CHARS,
+    Layout,
+    column_name,
+    csv_layout,
+    file_format,
+    read_records,
+    reading,
+)
 
 SAMPLE_ROWS = 500
 MAX_DEPTH = 6
@@ -45,10 +53,13 @@ def field_name(path: Sequence[str]) -> str:
     return _WRAPPERS.sub("", column_name("_".join(path).replace(".", "_")))
 
 
-def scan(path: Path, required: Sequence[Collection[str]], wanted: Collection[str], late: Late) -> Scan:
+def scan(
+    path: Path, required: Sequence[Collection[str]], wanted: Collection[str], late: Late, parallel: bool
+) -> Scan:
     """The `wanted` fields of the file, the outermost first where several have one name.
 
-    JSON has no header, so `late` names what may come only after the first rows.
+    JSON has no header, so `late` names what may come only after the first rows. DuckDB fails on a CSV
+    that has a line break inside a cell, unless it is told not to read in `parallel`.
     """
     fields: dict[str, list[Field]] = {}
     file = literal(re.sub(r"[*?\[]", r"[\g<0>]", str(path.resolve())))  # DuckDB would expand a pattern
@@ -84,7 +95,7 @@ def scan(path: Path, required: Sequence[Collection[str]], wanted: Collection[str
             if name in _WRAPPER_NAMES:
                 add_json(f"c{number}", name)
             add(f"c{number}", (name,))
-        return Scan(_csv(file, layout.columns, layout.separator, layout.skip_lines, required), fields)
+        return Scan(_csv(file, layout, required, parallel), fields)
     tree = _widen({"": _tree(_json_sample(path, required), wanted)}, late)[""]
     for place in _leaves(tree):
         add(_quoted(place[0]), place)
@@ -110,13 +121,14 @@ def unreadable(path: Path, required: Sequence[Collection[str]], error: duckdb.Er
     return InputError(f"cannot read {path}: {str(error).splitlines()[0]}")
 
 
-def _csv(file: str, names: list[str], separator: str, skip: int, required: Sequence[Collection[str]]) -> str:
+def _csv(file: str, layout: Layout, required: Sequence[Collection[str]], parallel: bool) -> str:
+    names, separator, skip = layout.columns, layout.separator, layout.skip_lines
     spare = len(names)  # a separator may end each line
     columns = ", ".join(f"c{number}: 'VARCHAR'" for number in range(spare + 1))
     options = (
         f"delim = {literal(separator)}, quote = '\"', escape = '\"', skip = {skip + 1}, header = false, "
         f"auto_detect = false, null_padding = true, hive_partitioning = false, columns = {{{columns}}}, "
-        f"max_line_size = {MAX_ROW_CHARS // 8}"
+        f"max_line_size = {MAX_ROW_CHARS // 8}, parallel = {parallel}"
     )
     key = next(number for number, name in enumerate(names) if name in required[0])
     # Empty rows and repeated headers are skipped. The first test settles nearly every row.

@@ -10,6 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from unsettled.debate import fields
+from unsettled.debate.columns import unreadable
 from unsettled.debate.prices import BY_TOKEN, Price, cost_sql, price_of, price_or_tokens
 from unsettled.debate.settings import CostSettings, DebateSettings, PriceSettings
 from unsettled.debate.usage import open_ledger, sql_list
@@ -97,20 +98,13 @@ def measure_file(path: Path, pricing: Pricing, grading_timeout_s: float) -> Iter
         database.execute(f"SET temp_directory = {literal(spill)}; SET TimeZone = 'UTC'")
         database.execute(f"SET threads = least(current_setting('threads'), {MAX_THREADS})")
         database.execute(f"SET memory_limit = '{MEMORY_LIMIT_MB}MB'; SET preserve_insertion_order = false")
-        ledger = open_ledger(path, pricing.cost, fields.likely)
         try:
-            prices = _price_runs(database, ledger.calls, pricing, price_of)
-            if _any_run(
-                database, "unknown_calls > calls - accepted"
-            ):  # perhaps under names not seen at first
-                first, ledger = ledger, open_ledger(path, pricing.cost, fields.possible)
-                prices = prices if ledger == first else _price_runs(database, ledger.calls, pricing, price_of)
-            if _any_run(database, "faulty"):
-                raise ledger.first_fault(database)
-            if _any_run(database, "ungraded"):
-                _grade(database, ledger.calls, grading_timeout_s)
-        except duckdb.Error as error:
-            raise ledger.unreadable(error) from error
+            prices, notes = _read(database, path, pricing, grading_timeout_s, parallel=True)
+        except duckdb.Error:
+            try:
+                prices, notes = _read(database, path, pricing, grading_timeout_s, parallel=False)
+            except duckdb.Error as error:
+                raise unreadable(path, fields.HEADER, error) from error
         if not _any_run(database, "true"):
             raise InputError(f"{path} holds no rows")
         for count, other in (("input", "prompt"), ("output", "completion")):
@@ -120,7 +114,23 @@ def measure_file(path: Path, pricing: Pricing, grading_timeout_s: float) -> Iter
                     f"gen_ai.usage.{count}_tokens, by itself or inside usage."
                 )
         database.execute(CASES_SQL.read_text(encoding="utf-8"))
-        yield Measured(database, pricing, prices, ledger.notes)
+        yield Measured(database, pricing, prices, notes)
+
+
+def _read(
+    database: duckdb.DuckDBPyConnection, path: Path, pricing: Pricing, timeout_s: float, parallel: bool
+) -> tuple[dict[str | None, Price], tuple[str, ...]]:
+    """Fill `cost_attempts`. Returns the prices and the reader's notes."""
+    ledger = open_ledger(path, pricing.cost, fields.likely, parallel)
+    prices = _price_runs(database, ledger.calls, pricing, price_of)
+    if _any_run(database, "unknown_calls > calls - accepted"):  # perhaps under names not seen at first
+        first, ledger = ledger, open_ledger(path, pricing.cost, fields.possible, parallel)
+        prices = prices if ledger == first else _price_runs(database, ledger.calls, pricing, price_of)
+    if _any_run(database, "faulty"):
+        raise ledger.first_fault(database)
+    if _any_run(database, "ungraded"):
+        _grade(database, ledger.calls, timeout_s)
+    return prices, ledger.notes
 
 
 def _any_run(database: duckdb.DuckDBPyConnection, condition: str) -> bool:

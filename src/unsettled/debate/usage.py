@@ -43,13 +43,10 @@ class LedgerFile:
         ((row, fault),) = database.execute(f"FROM ({numbered}) WHERE fault IS NOT NULL LIMIT 1").fetchall()
         return InputError(f"{columns.place_of(self.path, HEADER, row)}: {fault}")
 
-    def unreadable(self, error: duckdb.Error) -> InputError:
-        return columns.unreadable(self.path, HEADER, error)
 
-
-def open_ledger(path: Path, settings: CostSettings, late: Late) -> LedgerFile:
+def open_ledger(path: Path, settings: CostSettings, late: Late, parallel: bool) -> LedgerFile:
     wanted = {name for names in NAMES.values() for name in names} | {"latency", "duration", *OUR_LEDGER}
-    scan = columns.scan(path, HEADER, wanted, late)
+    scan = columns.scan(path, HEADER, wanted, late, parallel)
     found = {key: [f for name in names for f in scan.fields.get(name, ())] for key, names in NAMES.items()}
     cells = ", ".join(f"{_first(fields)} AS {key}_cell" for key, fields in found.items())
     limits = dict.fromkeys(COUNTS, MAX_TOKENS) | {"round": MAX_TURNS, "attempt": MAX_TURNS}
