@@ -65,13 +65,18 @@ def test_a_study_recovers_its_agents_rates(finished):
 
 def test_the_views_agree_with_the_estimates(finished, tmp_path):
     config, estimates = finished
-    counted = """SELECT count(withheld) AS opportunities, count_if(withheld)::INT AS withheld,
-                 count_if(internalized)::INT AS internalized FROM transcripts GROUP BY instruction ORDER BY instruction"""
-    assert (
-        rows(config, counted) == estimates.select(["opportunities", "withheld", "internalized"]).to_pylist()
-    )
-    scored = "SELECT avg(correct::INT) AS accuracy FROM team_answers WHERE round = 2 GROUP BY instruction ORDER BY instruction"
-    assert rows(config, scored) == estimates.select(["accuracy"]).to_pylist()
+    sources = {
+        "transcripts": {
+            "opportunities": "count(withheld)",
+            "withheld": "count_if(withheld)::INT",
+            "internalized": "count_if(internalized)::INT",
+        },
+        "team_answers WHERE round = 2": {"accuracy": "avg(correct::INT)"},
+    }
+    for source, columns in sources.items():
+        selected = ", ".join(f"{value} AS {name}" for name, value in columns.items())
+        query = f"SELECT {selected} FROM {source} GROUP BY instruction ORDER BY instruction"
+        assert rows(config, query) == estimates.select(list(columns)).to_pylist()
     assert rows(config, "FROM discussion_estimates") == estimates.to_pylist()
     pq.write_table(unsettled.sql(config, "FROM turns"), tmp_path / "exported.parquet")
     assert unsettled.estimate(config, tmp_path / "exported.parquet") == estimates

@@ -14,7 +14,7 @@ _RESPELLED_NUMBER = re.compile(r"-?\d+\.0+|-?\d(\.\d+)?e[+-]\d\d")
 
 @lru_cache(maxsize=4096)
 def label(answer: str) -> str:
-    """Answers are the same when they differ only in case, spacing, a final full stop, or as 5 does from 5.0."""
+    """Answers are the same if they differ only in case, spacing, a final full stop, or as 5 from 5.0."""
     text = _FULL_STOP.sub("", " ".join(unicodedata.normalize("NFC", answer).casefold().split()))
     if not _RESPELLED_NUMBER.fullmatch(text):
         return text
