@@ -90,7 +90,7 @@ def test_the_viewer_shows_the_stop_and_the_correction_that_it_cut_off(page, fini
     assert page.locator("#trajectory :checked").inner_text() != name
     data = json.loads(page.text_content("#trajectory-data"))
     page.evaluate("""() => {
-        const [trajectories, rules] = ["trajectory", "trajectory-rule"].map((id) => document.getElementById(id));
+        const [trajectories, rules] = document.querySelectorAll("#trajectories select");
         const visit = (select, then) => [...select.options].forEach((_, index) => {
             select.selectedIndex = index;
             select.dispatchEvent(new Event("change"));

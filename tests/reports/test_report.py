@@ -37,7 +37,8 @@ def keeping(finished, tmp_path, cli):
 def test_the_verdicts_carry_the_views_figures(finished):
     early_exit, discussion, debate = finished.results["report"].to_pylist()
     (chosen,) = finished.rows(
-        "FROM gate_results JOIN selections USING (gate, rule_id) WHERE gate = 'conservative' AND scope = 'dev'"
+        "FROM gate_results JOIN selections USING (gate, rule_id) "
+        "WHERE gate = 'conservative' AND scope = 'dev'"
     )
     assert early_exit["verdict"] == "Stopping early can pay: some consensus rules pass a gate on dev."
     assert f"saves {chosen['net_saving']:.1%} of tokens and loses 0.00 pp" in early_exit["reasons"][1]
