@@ -220,6 +220,8 @@ def test_times_with_and_without_a_zone_line_up(report):
         ({"outcome": "perhaps"}, "the outcome perhaps"),
         ({"started_at": "01/02/2026"}, "started_at is 01/02/2026"),
         ({"correct": "maybe"}, "correct is maybe"),
+        ({"round": "inf"}, "round is inf"),
+        ({"run_id": "Grand Total"}, "a row of totals"),
         ({"run_id": None}, "neither run_id nor case_id"),
     ],
 )
@@ -249,6 +251,15 @@ def test_a_cell_may_hold_a_line_break(report):
     assert report(rows, "csv")["debate"]["cost_usd"] == approx(2 * PLAIN_USD)
     with pytest.raises(InputError, match="line 5: prompt_tokens is -1"):
         report([*rows, PLAIN | {"prompt_tokens": -1}], "csv")
+
+
+def test_mixed_line_ends_are_read_and_an_open_quote_swallows_nothing(report, tmp_path):
+    path, start = tmp_path / "calls.csv", b"run_id,prompt_tokens,completion_tokens\r\na,1000,100\n"
+    path.write_bytes(start + b"a,1000,100\r\n")
+    assert report(path)["debate"]["cost_usd"] == approx(2 * PLAIN_USD)
+    path.write_bytes(start.replace(b"\r", b"") + b'"a,1000,100\na,1000,100\n')
+    with pytest.raises(InputError, match="line 3"):
+        report(path)
 
 
 LABELS = "usage role Role round attempt status started_at latency_ms correct case_id protocol"

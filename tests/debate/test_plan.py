@@ -10,6 +10,7 @@ from pytest import approx
 
 import unsettled
 from unsettled.debate import timing
+from unsettled.errors import InputError
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TICKET = {"prefix_tokens": 400, "turn_tokens": 700}
@@ -96,6 +97,13 @@ def test_a_file_of_lengths_gives_the_mean_of_its_cases(plan):
     )
 
 
+@pytest.mark.parametrize(("row", "cause"), [("Total,5000", "totals"), ("loan,4.200", "prefix_tokens")])
+def test_a_length_that_would_mislead_is_refused(plan, tmp_path, row, cause):
+    (path := tmp_path / "lengths.csv").write_text(f"Document,Tokens\nlease,5e3\n{row}\n")
+    with pytest.raises(InputError, match=f"line 3: .*{cause}"):
+        plan(cost={"lengths": str(path)})
+
+
 def test_each_call_is_priced_by_itself(plan):
     listed = {"model": "claude-sonnet-4-5", "date": "2026-01-01"}
     assert plan(listed)["sequential"]["cost_usd"] == approx(0.76425)  # the summed tokens would give $1.47
@@ -132,6 +140,12 @@ def test_convolved_latency_agrees_with_simulated_runs(configured, changes):
     timeline = timing.simulate(step, cost, 1_000_000)
     simulated = np.quantile(timeline.total_s, (0.5, 0.95))
     assert timing.quantiles_s(step, timeline, cost) == approx(simulated, rel=0.02)
+
+
+def test_a_very_long_run_takes_its_calls_mean_times_their_number(configured):
+    cost, step = configured(cost={"retry_rate": 2}).cost, np.arange(10_000)
+    median_s, _ = timing.quantiles_s(step, timing.simulate(step, cost, 1), cost)
+    assert median_s == approx(30_000 * 3.2 * np.exp(0.4845**2 / 2), rel=0.01)
 
 
 def test_peak_traffic_nears_the_mean_when_dense_and_one_case_when_sparse(plan):

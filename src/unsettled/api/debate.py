@@ -11,6 +11,7 @@ from unsettled.api.workloads import STUDIES
 from unsettled.config import Config
 from unsettled.debate import plan
 from unsettled.debate.cases import read_cases
+from unsettled.debate.lengths import read_lengths
 from unsettled.debate.prices import price_of, price_or_tokens
 from unsettled.debate.workloads import bill
 from unsettled.errors import InputError
@@ -50,7 +51,7 @@ def cost_plan(config: Config) -> pa.Table:
     """The bill of the study that `cost.of` names, before it runs. For a debate, one row per variant."""
     if config.cost.of == "debate":
         prices = {"": price_of(_model(config).id, config.price)}
-        lengths = plan.read_lengths(config.debate, config.cost)
+        lengths = read_lengths(config.debate, config.cost)
         rows = plan.plan(config.debate, lengths, prices[""].tariff, config.cost)
     else:
         loads = STUDIES[config.cost.of](config)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -27,6 +26,8 @@ from unsettled.store.records import (
 
 SAMPLE_ROWS = 500
 MAX_DEPTH = 6
+TOTAL = r"(?i)(grand |sub)?totals?:?"  # a cell of the row that a spreadsheet adds below a table
+TOTAL_FAULT = "a row of totals would count everything twice. Remove it."
 
 Tree = dict[str, Any]  # a field's name as the file spells it -> its own fields, or None
 Late = Callable[[str, Tree], Tree]  # from an object's name and the fields seen in it, to further fields
@@ -54,12 +55,12 @@ def field_name(path: Sequence[str]) -> str:
 
 
 def scan(
-    path: Path, required: Sequence[Collection[str]], wanted: Collection[str], late: Late, parallel: bool
+    path: Path, required: Sequence[Collection[str]], wanted: Collection[str], late: Late, checked: bool
 ) -> Scan:
     """The `wanted` fields of the file, the outermost first where several have one name.
 
-    JSON has no header, so `late` names what may come only after the first rows. DuckDB fails on a CSV
-    that has a line break inside a cell, unless it is told not to read in `parallel`.
+    JSON has no header, so `late` names what may come only after the first rows. DuckDB reads a CSV with
+    mixed line ends, or with one inside a cell, only in a lax mode, which is safe once the file is `checked`.
     """
     fields: dict[str, list[Field]] = {}
     file = literal(re.sub(r"[*?\[]", r"[\g<0>]", str(path.resolve())))  # DuckDB would expand a pattern
@@ -95,7 +96,7 @@ def scan(
             if name in _WRAPPER_NAMES:
                 add_json(f"c{number}", name)
             add(f"c{number}", (name,))
-        return Scan(_csv(file, layout, required, parallel), fields)
+        return Scan(_csv(file, layout, required, checked), fields)
     tree = _widen({"": _tree(_json_sample(path, required), wanted)}, late)[""]
     for place in _leaves(tree):
         add(_quoted(place[0]), place)
@@ -112,23 +113,22 @@ def place_of(path: Path, required: Sequence[Collection[str]], row: int) -> str:
     return next(itertools.islice(read_records(path, required), row - 1, None), (f"{path}, row {row}",))[0]
 
 
-def unreadable(path: Path, required: Sequence[Collection[str]], error: duckdb.Error) -> InputError:
-    """DuckDB does not count lines as an editor does, so the reader of rows is asked to name the fault."""
+def check(path: Path, required: Sequence[Collection[str]]) -> None:
+    """Read every row in Python, which is slow, but strict, and counts lines as an editor does."""
     for place, record in read_records(path, required) if file_format(path) != "parquet" else ():
         for name in _WRAPPER_NAMES:
             if record.get(name) and not isinstance(_loads(record[name]), dict):
-                return InputError(f"{place}: {name} must be a JSON object")
-    return InputError(f"cannot read {path}: {str(error).splitlines()[0]}")
+                raise InputError(f"{place}: {name} must be a JSON object")
 
 
-def _csv(file: str, layout: Layout, required: Sequence[Collection[str]], parallel: bool) -> str:
+def _csv(file: str, layout: Layout, required: Sequence[Collection[str]], checked: bool) -> str:
     names, separator, skip = layout.columns, layout.separator, layout.skip_lines
     spare = len(names)  # a separator may end each line
     columns = ", ".join(f"c{number}: 'VARCHAR'" for number in range(spare + 1))
     options = (
         f"delim = {literal(separator)}, quote = '\"', escape = '\"', skip = {skip + 1}, header = false, "
         f"auto_detect = false, null_padding = true, hive_partitioning = false, columns = {{{columns}}}, "
-        f"max_line_size = {MAX_ROW_CHARS // 8}, parallel = {parallel}"
+        f"max_line_size = {MAX_ROW_CHARS // 8}, parallel = {not checked}, strict_mode = {not checked}"
     )
     key = next(number for number, name in enumerate(names) if name in required[0])
     # Empty rows and repeated headers are skipped. The first test settles nearly every row.

@@ -9,8 +9,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from unsettled.debate import fields
-from unsettled.debate.columns import unreadable
+from unsettled.debate import columns, fields
 from unsettled.debate.prices import BY_TOKEN, Price, cost_sql, price_of, price_or_tokens
 from unsettled.debate.settings import CostSettings, DebateSettings, PriceSettings
 from unsettled.debate.usage import open_ledger, sql_list
@@ -99,12 +98,13 @@ def measure_file(path: Path, pricing: Pricing, grading_timeout_s: float) -> Iter
         database.execute(f"SET threads = least(current_setting('threads'), {MAX_THREADS})")
         database.execute(f"SET memory_limit = '{MEMORY_LIMIT_MB}MB'; SET preserve_insertion_order = false")
         try:
-            prices, notes = _read(database, path, pricing, grading_timeout_s, parallel=True)
+            prices, notes = _read(database, path, pricing, grading_timeout_s, checked=False)
         except duckdb.Error:
+            columns.check(path, fields.HEADER)
             try:
-                prices, notes = _read(database, path, pricing, grading_timeout_s, parallel=False)
+                prices, notes = _read(database, path, pricing, grading_timeout_s, checked=True)
             except duckdb.Error as error:
-                raise unreadable(path, fields.HEADER, error) from error
+                raise InputError(f"cannot read {path}: {str(error).splitlines()[0]}") from error
         if not _any_run(database, "true"):
             raise InputError(f"{path} holds no rows")
         for count, other in (("input", "prompt"), ("output", "completion")):
@@ -118,13 +118,13 @@ def measure_file(path: Path, pricing: Pricing, grading_timeout_s: float) -> Iter
 
 
 def _read(
-    database: duckdb.DuckDBPyConnection, path: Path, pricing: Pricing, timeout_s: float, parallel: bool
+    database: duckdb.DuckDBPyConnection, path: Path, pricing: Pricing, timeout_s: float, checked: bool
 ) -> tuple[dict[str | None, Price], tuple[str, ...]]:
     """Fill `cost_attempts`. Returns the prices and the reader's notes."""
-    ledger = open_ledger(path, pricing.cost, fields.likely, parallel)
+    ledger = open_ledger(path, pricing.cost, fields.likely, checked)
     prices = _price_runs(database, ledger.calls, pricing, price_of)
     if _any_run(database, "unknown_calls > calls - accepted"):  # perhaps under names not seen at first
-        first, ledger = ledger, open_ledger(path, pricing.cost, fields.possible, parallel)
+        first, ledger = ledger, open_ledger(path, pricing.cost, fields.possible, checked)
         prices = prices if ledger == first else _price_runs(database, ledger.calls, pricing, price_of)
     if _any_run(database, "faulty"):
         raise ledger.first_fault(database)
@@ -146,8 +146,9 @@ def _price_runs(
     """Prices go into the query, so the models must be known first. The first rows nearly always name all."""
     prices: dict[str | None, Price] = {}
     for limit in (f"LIMIT {SAMPLE_CALLS}", ""):
-        rows = f"SELECT model, input_tokens + output_tokens AS tokens FROM ({calls}) {limit}"
-        models = f"SELECT model FROM ({rows}) WHERE tokens >= 0 GROUP BY model ORDER BY count(*) DESC, model"
+        rows = f"SELECT model, input_tokens + output_tokens AS tokens, fault FROM ({calls}) {limit}"
+        priced = f"SELECT model FROM ({rows}) WHERE tokens >= 0 AND fault IS NULL"
+        models = f"{priced} GROUP BY model ORDER BY count(*) DESC, model"
         names = [name for (name,) in database.execute(f"{models} LIMIT {MAX_MODELS + 1}").fetchall()]
         if len(names) > MAX_MODELS:
             raise InputError(f"the ledger names more than {MAX_MODELS:,} models. Check its model column.")
@@ -164,7 +165,7 @@ def _price_runs(
                 single=cost(str(pricing.debate.single_output_tokens), "0", "0", "0"),
             )
         )
-        if not _any_run(database, "unpriced"):
+        if not _any_run(database, "unpriced AND NOT faulty"):
             break
     return prices
 

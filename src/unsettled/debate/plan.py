@@ -2,43 +2,22 @@
 
 from dataclasses import asdict, dataclass
 from math import exp, log
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pydantic import AliasChoices, Field
 
 from unsettled.debate import timing
 from unsettled.debate.prices import Tariff
-from unsettled.debate.settings import MAX_TOKENS, CostSettings, Sizes
+from unsettled.debate.settings import CostSettings, Sizes
 from unsettled.debate.terms import VARIANTS, Calls, Variant, cached_by, lay_out, prefixes
-from unsettled.store.records import Row, read_rows
 
 MINUTES_PER_MONTH = 30 * 24 * 60
 SHORT_CACHE_S = 300  # a longer lifetime pays the hour-long write rate, where a provider has one
 CELLS_AT_ONCE = 1 << 18
 
 Array = NDArray[np.float64]
-
-
-class Length(Row):
-    prefix_tokens: Annotated[
-        int,
-        Field(
-            gt=0, le=MAX_TOKENS, validation_alias=AliasChoices("prefix_tokens", "document_tokens", "tokens")
-        ),
-    ]
-
-
-def read_lengths(sizes: Sizes, settings: CostSettings) -> Array:
-    """The prefix of each case: the user's sample, or else the one configured size."""
-    if isinstance(settings.lengths, str):
-        return np.fromiter(
-            (row.prefix_tokens for _, row in read_rows(Path(settings.lengths).expanduser(), Length)), float
-        )
-    return np.array(settings.lengths or [sizes.prefix_tokens], float)
 
 
 def plan(

@@ -13,8 +13,9 @@ from typing import Any
 import pyarrow as pa
 
 from unsettled.debate.accuracy import cases_needed, paired_interval
+from unsettled.debate.lengths import read_lengths
 from unsettled.debate.measure import Measured
-from unsettled.debate.plan import plan, read_lengths, tidy
+from unsettled.debate.plan import plan, tidy
 from unsettled.debate.prices import REMEDY
 from unsettled.debate.settings import MAX_RETRIES, MAX_TOKENS, MAX_TURNS, CostSettings, Order, Sizes
 from unsettled.debate.terms import Variant, variant_of

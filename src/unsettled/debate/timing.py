@@ -55,6 +55,8 @@ def simulate(step: NDArray[np.int64], settings: CostSettings, calls: int) -> Tim
 def quantiles_s(step: NDArray[np.int64], timeline: Timeline, settings: CostSettings) -> list[float]:
     """The median and 95th percentile of a run, by convolving its steps: free of the simulation's noise."""
     width_s = 2 * float(np.quantile(timeline.total_s, 0.99)) / GRID_POINTS
+    if width_s > settings.call_median_s / 4:  # a run so long that the grid cannot resolve one call
+        return np.quantile(timeline.total_s, (0.5, 0.95)).tolist()
     edges_s = (np.arange(GRID_POINTS) + 0.5) * width_s
     damping = np.exp(-12 * np.arange(GRID_POINTS) / GRID_POINTS)  # so that the tail does not wrap around
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import duckdb
 
 from unsettled.debate import columns
-from unsettled.debate.columns import Field, Late
+from unsettled.debate.columns import TOTAL, TOTAL_FAULT, Field, Late
 from unsettled.debate.fields import COUNTS, HEADER, LABELS, NAMES
 from unsettled.debate.settings import MAX_SECONDS, MAX_TOKENS, MAX_TURNS, CostSettings
 from unsettled.errors import InputError
@@ -44,9 +44,9 @@ class LedgerFile:
         return InputError(f"{columns.place_of(self.path, HEADER, row)}: {fault}")
 
 
-def open_ledger(path: Path, settings: CostSettings, late: Late, parallel: bool) -> LedgerFile:
+def open_ledger(path: Path, settings: CostSettings, late: Late, checked: bool) -> LedgerFile:
     wanted = {name for names in NAMES.values() for name in names} | {"latency", "duration", *OUR_LEDGER}
-    scan = columns.scan(path, HEADER, wanted, late, parallel)
+    scan = columns.scan(path, HEADER, wanted, late, checked)
     found = {key: [f for name in names for f in scan.fields.get(name, ())] for key, names in NAMES.items()}
     cells = ", ".join(f"{_first(fields)} AS {key}_cell" for key, fields in found.items())
     limits = dict.fromkeys(COUNTS, MAX_TOKENS) | {"round": MAX_TURNS, "attempt": MAX_TURNS}
@@ -104,6 +104,7 @@ def open_ledger(path: Path, settings: CostSettings, late: Late, parallel: bool) 
         correct, {_text("answer_cell")} AS answer, {_text("reference_cell")} AS reference,
         CASE
             WHEN run_id IS NULL AND case_id IS NULL THEN 'the row has neither run_id nor case_id'
+            WHEN {_is_total("run_id")} OR {_is_total("case_id")} THEN {literal(TOTAL_FAULT)}
             {bad_numbers}
             WHEN cache > 0 AND inclusive IS NULL AND coalesce(prompt, input) IS NOT NULL THEN
                 'the field names do not tell whether the input count includes the cached tokens. Set '
@@ -130,6 +131,13 @@ def open_ledger(path: Path, settings: CostSettings, late: Late, parallel: bool) 
 
 def sql_list(words: Iterable[str]) -> str:
     return ", ".join(literal(word.lower()) for word in words) or "NULL"
+
+
+def _is_total(text: str) -> str:
+    """The quick test spares nearly every row the pattern."""
+    return (
+        f"if(contains({text}, 'otal') OR contains({text}, 'OTAL'), {text} SIMILAR TO {literal(TOTAL)}, false)"
+    )
 
 
 def _first(fields: list[Field]) -> str:
