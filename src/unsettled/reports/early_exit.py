@@ -10,7 +10,8 @@ from unsettled.reports.words import counted, family_name, listed, short, signed
 
 TITLE = "Early exit"
 MAX_NAMED_CHARS = 40
-DEFINITION = "A consensus rule stops a model once its recent answers agree."
+CONSENSUS = "A consensus rule stops a model once its recent answers agree."
+DEER = "A DEER rule stops a model once it is confident of a trial answer."
 OUTCOMES = f"FROM gate_outcomes JOIN gates USING (gate) ORDER BY rank, {findings.SCOPE_ORDER}, family"
 # The sealed choice or, before a seal, what it would be.
 CHOICES = f"""
@@ -69,15 +70,15 @@ def _on_consensus(outcomes: list[Row], gate: Row) -> Iterator[str]:
         return
     rules = f"{own[0]['rules']:,} tried"
     if passed := [f"{row['passing']:,} pass the {row['gate']} gate" for row in own if row["passing"]]:
-        yield f"{DEFINITION} Of the {rules}, {listed(passed)}."
+        yield f"{CONSENSUS} Of the {rules}, {listed(passed)}."
         return
     yield (
-        f"{DEFINITION} None of the {rules} passes. The closest to the {gate['gate']} gate "
+        f"{CONSENSUS} None of the {rules} passes. The closest to the {gate['gate']} gate "
         f"{findings.trade(own[0])}: {findings.shortfall(own[0])}."
     )
     elsewhere = [f"{rows[0]['passing']:,} on {short(s)}" for s, rows in scopes.items() if rows[0]["passing"]]
     if elsewhere:
-        yield f"The problems matter, though: that gate lets through {listed(elsewhere)}."
+        yield f"Elsewhere some do pass that gate: {listed(elsewhere)}."
 
 
 def _on_choice(gates: list[Row], choices: dict[str, list[Row]]) -> Iterator[str]:
@@ -88,6 +89,8 @@ def _on_choice(gates: list[Row], choices: dict[str, list[Row]]) -> Iterator[str]
         name = f"`{own['rule_id']}`"
         if len(name) > MAX_NAMED_CHARS:
             name = f"a {family_name(own['family'])} rule"
+        if own["family"] == "deer":
+            yield DEER
         yield f"The choice for the {gate['gate']} gate is {name}, which {findings.trade(own)}."
         yield from _confirmation(results)
 

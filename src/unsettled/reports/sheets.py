@@ -24,7 +24,7 @@ FORMATS = (  # for fractions; the first whose pattern is found in the column's n
 )
 HEADINGS = {"rule_id": "rule", "c_star": "threshold c*", "c": "withholding c", "a": "internalization a"}
 HEADINGS |= {"gamma": "net correction γ", "window_size": "window", "p_above": "P(c\xa0>\xa0c*)"}
-MAX_UNWRAPPED_CHARS = 40
+MAX_UNWRAPPED_CHARS, MAX_FLOATING_ROWS = 40, 20
 UNITS = {"_pp": " (pp)", "_usd": "", "_s": " (s)"}
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}"}
 _LATEX |= {"^": r"\textasciicircum{}", "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
@@ -75,27 +75,24 @@ def csv(sheet: Sheet, simulated: bool) -> str:
 
 
 def latex(sheet: Sheet, simulated: bool) -> str:
-    """A `table` that needs only booktabs."""
+    """A `table` or, if that would run off the page, a `longtable`. Both need booktabs."""
     shown = columns(sheet.rows)
 
     def line(texts: Any) -> str:
         return " & ".join(map(escape, texts)) + r" \\"
 
-    body = zip(*(column.cells for column in shown), strict=True)
-    lines = [
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{escape(sheet.title + ' (simulated data)' * simulated)}}}",
-        rf"\begin{{tabular}}{{{''.join(map(_alignment, shown))}}}",
-        r"\toprule",
-        line(column.heading for column in shown),
-        r"\midrule",
-        *(line(f"{c.text} ({c.interval})" if c.interval else c.text for c in cells) for cells in body),
-        r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
+    layout = "".join(map(_alignment, shown))
+    caption = rf"\caption{{{escape(sheet.title + ' (simulated data)' * simulated)}}}"
+    head = [r"\toprule", line(column.heading for column in shown), r"\midrule"]
+    rows = zip(*(column.cells for column in shown), strict=True)
+    body = [line(f"{c.text} ({c.interval})" if c.interval else c.text for c in cells) for cells in rows]
+    if len(body) > MAX_FLOATING_ROWS:
+        start = [rf"\begin{{longtable}}{{{layout}}}", caption + r" \\", *head, r"\endhead"]
+        end = [r"\end{longtable}"]
+    else:
+        start = [r"\begin{table}", r"\centering", caption, rf"\begin{{tabular}}{{{layout}}}", *head]
+        end = [r"\end{tabular}", r"\end{table}"]
+    return "\n".join([*start, *body, r"\bottomrule", *end]) + "\n"
 
 
 def escape(text: str) -> str:
