@@ -97,7 +97,7 @@ def test_a_file_of_lengths_gives_the_mean_of_its_cases(plan):
     )
 
 
-@pytest.mark.parametrize(("row", "cause"), [("Total,5000", "totals"), ("loan,4.200", "prefix_tokens")])
+@pytest.mark.parametrize(("row", "cause"), [("Total,5000", "totals"), ("loan,4.200", "multiple of 1")])
 def test_a_length_that_would_mislead_is_refused(plan, tmp_path, row, cause):
     (path := tmp_path / "lengths.csv").write_text(f"Document,Tokens\nlease,5e3\n{row}\n")
     with pytest.raises(InputError, match=f"line 3: .*{cause}"):

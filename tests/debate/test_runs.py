@@ -92,7 +92,7 @@ def troubled(study):
         ("down", "judge"): [Answer(status=500), limit, limit, Answer("try later", status=500)],
     }
     with Provider(faults) as server:
-        config = study(server, ["calm", *(case for case, _ in faults)], "engine.retry.timeout_s=4")()
+        config = study(server, ["calm", *(case for case, _ in faults)], "engine.retry.timeout_s=3")()
         with working(config):
             first = unsettled.run_debates(config)
             left = {"bill": server.bill[:], "state": state(config)}
