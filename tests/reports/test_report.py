@@ -140,6 +140,7 @@ def test_run_ends_with_the_path_even_if_evidence_is_too_thin(finished, cli):
     assert done.code == 0 and "Hello" in done.out
     assert last == f"Report: {finished.config.storage.root}/experiments/thin/report/report.html"
     page = Path(last.removeprefix("Report: ")).read_text(encoding="utf-8")
+    assert "<p>Hello</p>" in page
     assert "No verdict on early exit: dev has too little evidence." in page
     assert "The model is right on 2 of 2 trajectories, and it takes 30" in page
 

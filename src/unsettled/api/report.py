@@ -56,7 +56,7 @@ def report(config: Config, trajectories: Sequence[str] = (), out: str | Path | N
             missing = [*_unfinished(stages.to_pylist(), name), *underived[name], *study.missing]
             studies[name] = replace(study, missing=missing)
         last = provenance.section(read, stages, printable(config))
-    path = folder.write(target, page.files(store.experiment, list(studies.values()), last))
+    path = folder.write(target, page.files(config.experiment, list(studies.values()), last))
     return pa.Table.from_pylist(
         [vars(s) | {"study": name, "path": path} for name, s in studies.items()], SCHEMA
     )

@@ -82,13 +82,16 @@ def _on_gain(debates: list[Row]) -> Iterator[str]:
 
 
 def _tile(row: Row, pricing: Pricing) -> Tile:
-    note = f"On {counted(row['cases'], 'case')}."
+    note = ""
     if row["gain_pp"] is not None:
-        note += (
-            f" Accuracy changes by {row['gain_pp']:+z.0f} points ({pricing.cost.confidence:.0%} interval "
-            f"{row['gain_low_pp']:+z.0f} to {row['gain_high_pp']:+z.0f})."
+        note = (
+            f"On {counted(row['paired_cases'], 'case')}, accuracy changes by {row['gain_pp']:+z.0f} points "
+            f"({pricing.cost.confidence:.0%} interval {row['gain_low_pp']:+z.0f} to "
+            f"{row['gain_high_pp']:+z.0f})."
         )
-    return Tile(f"{row['protocol']} debate", f"{row['multiplier']:.1f}×", "a single pass", signed(note))
+    return Tile(
+        f"{row['protocol']} debate", f"{row['multiplier']:.1f}×", "the cost of a single pass", signed(note)
+    )
 
 
 def _chosen(table: pa.Table, names: str) -> pa.Table:

@@ -20,6 +20,10 @@ TITLE = "Discussion"
 SETTING = "model, benchmark, instruction"
 MAX_TILES, MAX_TRANSCRIPTS, BOUNDARY_POINTS = 6, 24, 14
 VERDICTS = {"helps": "beats voting", "hurts": "does worse than voting"}
+UNFIT = (
+    "No verdict on discussion: no setting is fit to compare.",
+    "Each setting is left out, for a reason given below. Its rates and transcripts are still shown.",
+)
 ESTIMATES = f"""
 FROM discussion_estimates LEFT JOIN (
     SELECT model, benchmark, avg((public = answer)::INT) AS p FROM turns WHERE round = 0 GROUP BY ALL
@@ -44,10 +48,10 @@ def study(views: Views, theory: TheorySettings) -> Study:
     if not (rows := views.rows(ESTIMATES)):
         return Study(TITLE, "No verdict on discussion yet: none is stored.")
     fit = [row for row in rows if not row["excluded"]]
-    verdict, *reasons = _verdict(fit) if fit else ["No verdict on discussion: no setting is fit to compare."]
-    tiles = [_tile(row, fit) for row in fit] if len(fit) <= MAX_TILES else []
+    verdict, *reasons = _verdict(fit) if fit else UNFIT
+    tiles = [_tile(row, _name(row, rows)) for row in fit] if len(fit) <= MAX_TILES else []
     missing = [
-        f"Left out of comparisons: {counted(len(own), 'discussion setting')}, as {reason}."
+        f"Left out of the discussion's verdict: {listed([_name(row, rows) for row in own])}, as {reason}."
         for reason, own in grouped(rows, "excluded").items()
         if reason
     ]
@@ -70,10 +74,13 @@ def _verdict(rows: list[Row]) -> Iterator[str]:
     )
 
 
-def _tile(row: Row, rows: list[Row]) -> Tile:
-    """A setting is named by its instruction and whatever else tells it from the others."""
+def _name(row: Row, rows: list[Row]) -> str:
+    """A setting, by its instruction and whatever else tells it from the others."""
     differing = [short(row[name]) for name in ("model", "benchmark") if len(set(column(rows, name))) > 1]
-    title = " · ".join([row["instruction"], *differing])
+    return " · ".join([row["instruction"], *differing])
+
+
+def _tile(row: Row, title: str) -> Tile:
     if row["gain"] is None:
         return Tile(title, "No verdict", "", signed(row["explanation"]))
     gain, low, high = (signed(f"{100 * row[name]:+z.0f}") for name in ("gain", "gain_low", "gain_high"))

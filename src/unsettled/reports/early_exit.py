@@ -37,7 +37,8 @@ def study(views: Views, asked: Sequence[str]) -> Study:
     missing = [line for line in described if line.startswith(lacking)]
     missing += [line for line in findings.caveats(views.connection) if line and "simulated" not in line]
     verdict, tiles = f"No verdict on early exit: {scope} has too little evidence.", []
-    more = ["Its figures are shown where they exist, but no rule is called safe."]
+    why = [line.removeprefix(f"{scope}: no verdict. ") for line in missing if line.startswith(f"{scope}: ")]
+    more = [" ".join([*why, "The figures below show what was measured, but no rule is called safe."])]
     if states.get(scope) == "complete":
         outcomes, choices = views.rows(OUTCOMES), grouped(views.rows(CHOICES), "gate")
         verdict = _verdict([row for row in outcomes if row["scope"] == scope], scope)

@@ -88,15 +88,14 @@ def _frontier(views: Views, gates: list[Row], points: list[Row]) -> Iterator[Blo
             | {"frontier": [number for number, row in enumerate(rows) if row["on_frontier"]]}
             | figures
         )
-    first = views.values(
-        "SELECT rule_id FROM (SELECT gate, rule_id, 0 AS late FROM selections UNION ALL "
-        "SELECT gate, rule_id, 1 + (passing = 0)::INT FROM gate_outcomes WHERE scope = ?) "
-        "JOIN gates USING (gate) ORDER BY late, rank, rule_id LIMIT 1",
-        gates[0]["select_on"],
+    # It opens on a selected rule or, with none, on the one that saves most within the first gate's drop.
+    first = max(
+        next(iter(scopes.values())),
+        key=lambda row: (row["selected"], row["drop_pp"] <= gates[0]["max_drop_pp"], row["net_saving"]),
     )
     yield Widget(
         "frontier",
-        {"rules": list(index), "first": index[first[0]] if first else 0, "scopes": data}
+        {"rules": list(index), "first": index[first["rule_id"]], "scopes": data}
         | {"gates": [{"name": gate["gate"], "limits": limits(gate)} for gate in gates]},
         charts,
     )
@@ -199,7 +198,7 @@ def _draw_map(rows: list[Row], figure: str, form: str, colours: str, axes: Axes)
     if len(windows) <= MAX_LABELLED_WINDOWS and len(shares) <= MAX_LABELLED_WINDOWS // 2:
         for y, x in np.argwhere(~np.isnan(values)):
             colour = "white" if mesh.norm(values[y, x]) > 0.6 else INK
-            axes.text(x, y, form.format(values[y, x]), ha="center", va="center", color=colour)
+            axes.text(x, y, signed(form.format(values[y, x])), ha="center", va="center", color=colour)
     else:
         axes.figure.colorbar(mesh, format=lambda value, _: form.format(value))
     for axis, levels, most in ((axes.xaxis, windows, MAX_LABELLED_WINDOWS), (axes.yaxis, shares, 6)):

@@ -13,6 +13,7 @@ import msgspec
 
 from unsettled.reports import charts, sheets
 from unsettled.reports.document import Block, Section, Study
+from unsettled.settings import ExperimentSettings
 
 PAGE = "report.html"
 TEMPLATES = Path(__file__).with_name("templates")
@@ -20,7 +21,7 @@ SCRIPTS = ("page.js", "frontier.js", "trajectories.js")
 MAX_SHOWN_ROWS = 100
 
 
-def files(experiment: str, studies: Sequence[Study], last: Section) -> dict[str, bytes]:
+def files(experiment: ExperimentSettings, studies: Sequence[Study], last: Section) -> dict[str, bytes]:
     """By name within the report's folder, the page last."""
     sections = [(section, study.simulated) for study in studies for section in study.sections] + [
         (last, False)
