@@ -78,9 +78,9 @@ def render(chart: Chart, simulated: bool) -> Picture:
     return Picture(png.getvalue(), pdf.getvalue(), ([0, 1] + spots * [1, -1]).round(4).tolist())
 
 
-def look(index: int) -> dict[str, Any]:
-    """The colour and marker of a series."""
-    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+def look(index: int, **more: Any) -> dict[str, Any]:
+    """The colour and marker of a series, and any more of Matplotlib's keywords."""
+    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]} | more
 
 
 def label(name: str) -> str:
@@ -101,7 +101,7 @@ def reach(rows: Sequence[Row], name: str, scale: float = 1) -> np.ndarray:
 
 
 def _legend(figure: Figure, axes: Axes) -> None:
-    handles, names = (found[:MAX_LEGEND_ENTRIES] for found in axes.get_legend_handles_labels())
-    if names:
+    handles, names = axes.get_legend_handles_labels()
+    if names := names[:MAX_LEGEND_ENTRIES]:
         across = int(figure.get_figwidth() / (0.45 + 0.065 * max(map(len, names))))
-        figure.legend(handles, names, loc="outside lower center", ncols=max(across, 1))
+        figure.legend(handles[: len(names)], names, loc="outside lower center", ncols=max(across, 1))

@@ -157,12 +157,11 @@ def _draw_gain(rows: list[Row], order: list[str], axes: Axes) -> None:
 
 def _draw_settings(axes: Axes, rows: list[Row], order: list[str], x: str, y: str) -> None:
     for instruction, own in grouped(rows, "instruction").items():
-        bars = {"xerr": reach(own, x), "yerr": reach(own, y) if f"{y}_low" in own[0] else None}
-        style = {"ls": "", "elinewidth": 0.6, "label": label(instruction)} | look(order.index(instruction))
-        axes.errorbar(column(own, x), column(own, y), **bars, **style)
+        style = look(order.index(instruction), ls="")
+        across, up = reach(own, x), reach(own, y) if f"{y}_low" in own[0] else None
+        axes.errorbar(column(own, x), column(own, y), up, across, lw=0.6, label=label(instruction), **style)
         hollow = [row for row in own if row["excluded"]]
-        style = {"ls": "", "mfc": "white", "zorder": 3} | look(order.index(instruction))
-        axes.plot(column(hollow, x), column(hollow, y), **style)
+        axes.plot(column(hollow, x), column(hollow, y), mfc="white", zorder=3, **style)
 
 
 def _tables(views: Views) -> Iterator[Block]:

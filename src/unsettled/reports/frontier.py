@@ -67,7 +67,8 @@ def _frontier(views: Views, gates: list[Row], points: list[Row]) -> Iterator[Blo
     scopes, order = grouped(points, "scope"), families(views)
     judged = views.values("SELECT scope FROM scopes WHERE state = 'complete'")
     index = {rule_id: number for number, rule_id in enumerate(dict.fromkeys(column(points, "rule_id")))}
-    charts, data = [], []
+    charts: list[Chart] = []
+    data = []
     for name, rows in scopes.items():
         caption = (
             f"{counted(rows[0]['rules'], 'rule')} on {name}. Each line is a family's frontier. Figures "
@@ -106,9 +107,9 @@ def _draw(rows: list[Row], gates: list[Row], order: list[str], axes: Axes) -> No
         style, many = look(order.index(family)), len(own) > 200
         x, y = np.array(column(own, "net_saving")), np.array(column(own, "drop_pp"))
         best = np.array(column(own, "on_frontier"))
-        cloud = {"ms": 2.4, "alpha": 0.18} if many else {"ms": 3.2, "alpha": 0.55}
+        size, alpha = (2.4, 0.18) if many else (3.2, 0.55)
         name = f"{label(family_name(family))} ({own[0]['siblings']:,})"
-        axes.plot(x[~best], y[~best], ls="", mew=0, **style, **cloud)
+        axes.plot(x[~best], y[~best], ls="", mew=0, ms=size, alpha=alpha, **style)
         axes.plot(
             x[best],
             y[best],
@@ -182,8 +183,9 @@ def _map(views: Views, scope: str) -> Iterator[Block]:
         ("drop", "Drop in accuracy (pp)", "median_drop_pp", "{:z.1f}", "Oranges"),
         ("saving", "Net saving", "median_net_saving", "{:z.0%}", "Blues"),
     )
-    for name, title, *shown in maps:
-        yield Chart(f"window-by-share-{name}", title, "", partial(_draw_map, rows, *shown), (4.8, 2.3))
+    for name, title, figure, form, colours in maps:
+        draw = partial(_draw_map, rows, figure, form, colours)
+        yield Chart(f"window-by-share-{name}", title, "", draw, (4.8, 2.3))
     yield Sheet("window-by-share", "Consensus rules by window and share", cells)
 
 
@@ -197,7 +199,7 @@ def _draw_map(rows: list[Row], figure: str, form: str, colours: str, axes: Axes)
     mesh = axes.pcolormesh(*edges, values, cmap=colours)
     if len(windows) <= MAX_LABELLED_WINDOWS and len(shares) <= MAX_LABELLED_WINDOWS // 2:
         for y, x in np.argwhere(~np.isnan(values)):
-            colour = "white" if mesh.norm(values[y, x]) > 0.6 else INK
+            colour = "white" if mesh.norm(float(values[y, x])) > 0.6 else INK
             axes.text(x, y, signed(form.format(values[y, x])), ha="center", va="center", color=colour)
     else:
         axes.figure.colorbar(mesh, format=lambda value, _: form.format(value))

@@ -127,5 +127,5 @@ def _words(value: Any, pattern: str) -> str:
         case datetime():
             return f"{value:%Y-%m-%d %H:%M:%S} UTC"
         case list():
-            return ", ".join(map(str, value))
+            return ", ".join(map(str, value)) or "none"
     return str(value)

@@ -82,9 +82,9 @@ def _draw_selected(rows: list[Row], gates: list[Row], axes: Axes) -> None:
 
 def _draw_pairs(rows: list[Row], scope: str, axes: Axes) -> None:
     for number, (name, own) in enumerate(grouped(rows, "scope").items()):
-        style = {"ls": "", "mew": 0} | look(number)
-        size = {"ms": 2, "alpha": 0.35} if len(own) > 200 else {"alpha": 0.8}
-        axes.plot(column(own, "own_drop_pp"), column(own, "drop_pp"), **style, **size)
+        style = look(number, ls="", mew=0)
+        size, alpha = (2, 0.35) if len(own) > 200 else (4.5, 0.8)
+        axes.plot(column(own, "own_drop_pp"), column(own, "drop_pp"), ms=size, alpha=alpha, **style)
         axes.plot([], [], label=label(name), **style)
     axes.axline((0, 0), slope=1, color=GREY, lw=0.8)
     axes.set(xlabel=f"Drop on {scope} (pp)", ylabel="Drop elsewhere (pp)")
