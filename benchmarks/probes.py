@@ -16,6 +16,7 @@ from unsettled.early_exit.collection.banks import Dense
 from unsettled.engines.interface import Request
 
 TRACE_TOKENS = 2048
+DECODED_TOKENS = 256  # of the trace on vLLM, whose CPU build would take minutes over all of it
 SAMPLE = slice(1, None, 4)  # of the probes that are timed from scratch; their prefixes are a little short
 BATCH, NEW_TOKENS = 32, 32
 QUESTION = [{"role": "user", "content": "What is the sum of the first 200 positive integers?"}]
@@ -104,9 +105,10 @@ async def generation(engine: Any) -> Figure:
 
 
 async def computed_tokens(engine: Any, config: Config) -> Figure:
-    """The trajectory is generated, so the probes depend on the cache of decoded tokens."""
-    prompt = engine.tokenizer.chat(QUESTION) + engine.tokenizer.encode("".join(STEPS[:12]))
-    trace = (await engine.generate(Request(prompt, TRACE_TOKENS))).token_ids
+    """The trace's end is generated, so the last probes depend on the cache of decoded tokens."""
+    prompt = engine.tokenizer.chat(QUESTION)
+    trace = engine.tokenizer.encode("".join(STEPS))[: TRACE_TOKENS - DECODED_TOKENS]
+    trace += (await engine.generate(Request(prompt + trace, DECODED_TOKENS))).token_ids
     replies = await asyncio.gather(*map(engine.generate, dense_bank(engine, config, prompt, trace)))
     asked = sum(reply.usage.input_tokens for reply in replies)
     computed = asked - sum(reply.usage.cached_tokens for reply in replies)

@@ -85,6 +85,8 @@ def engine_arguments(settings: VllmSettings, model: ModelProfile) -> dict[str, A
         "max_model_len": model.context_tokens,
         "block_size": settings.block_size,
         "enable_prefix_caching": True,
+        # By default sliding-window layers, as in gpt-oss, keep only a request's end, so probes would miss.
+        "prefix_cache_retention_interval": None,
         "logprobs_mode": "raw_logprobs",
         "generation_config": "vllm",  # none of the model's own sampling defaults
         "tensor_parallel_size": model.tensor_parallel,

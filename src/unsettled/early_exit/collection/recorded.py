@@ -152,7 +152,7 @@ def _refuse_thin_seeds(
     path: Path, plan: Mapping[Place, dict[str, Any]], problems: Problems, texts: Texts
 ) -> None:
     """Environments weigh equally, so a seed that few problems have would let those decide the verdict."""
-    split = {(problem.benchmark, problem.problem_id): problem.split for problem in problems.values()}
+    split: dict[tuple[str, int], str] = {(p.benchmark, p.problem_id): p.split for p in problems.values()}
     traced = Counter((model, benchmark, split[benchmark, number]) for model, benchmark, number in texts)
     for place, environment in plan.items():
         if 2 * environment["problems"] < (every := traced[place.model, place.benchmark, place.split]):
