@@ -14,10 +14,12 @@ CONSENSUS = "A consensus rule stops a model once its recent answers agree."
 DEER = "A DEER rule stops a model once it is confident of a trial answer."
 OUTCOMES = f"FROM gate_outcomes JOIN gates USING (gate) ORDER BY rank, {findings.SCOPE_ORDER}, family"
 # The sealed choice or, before a seal, what it would be.
-CHOICES = f"""
-FROM gate_results JOIN rules USING (rule_id) JOIN (
-    FROM selections UNION ALL FROM candidates WHERE NOT EXISTS (FROM selections)
-) USING (gate, rule_id) ORDER BY {findings.SCOPE_ORDER}
+CHOICES = """
+CREATE TABLE choices AS FROM selections UNION ALL FROM candidates WHERE NOT EXISTS (FROM selections)
+"""
+CHOSEN = f"""
+FROM gate_results JOIN choices USING (gate, rule_id) JOIN rules USING (rule_id)
+ORDER BY {findings.SCOPE_ORDER}
 """
 
 
@@ -30,6 +32,7 @@ def study(views: Views, asked: Sequence[str]) -> Study:
         return Study(TITLE, "No verdict on early exit yet: no rule has been replayed.", simulated=simulated)
     views.keep("coverage", "rules", "scopes", "rule_summary", "gate_outcomes", "baselines", "diagnosed_rules")
     trajectories.check(views, asked)
+    views.connection.execute(CHOICES)
     scope = gates[0]["select_on"]
     states = {row["scope"]: row["state"] for row in views.rows("FROM scopes")}
     described = [line for side in (False, True) for line in findings.scope_states(views.connection, side)]
@@ -40,7 +43,7 @@ def study(views: Views, asked: Sequence[str]) -> Study:
     why = [line.removeprefix(f"{scope}: no verdict. ") for line in missing if line.startswith(f"{scope}: ")]
     more = [" ".join([*why, "The figures below show what was measured, but no rule is called safe."])]
     if states.get(scope) == "complete":
-        outcomes, choices = views.rows(OUTCOMES), grouped(views.rows(CHOICES), "gate")
+        outcomes, choices = views.rows(OUTCOMES), grouped(views.rows(CHOSEN), "gate")
         verdict = _verdict([row for row in outcomes if row["scope"] == scope], scope)
         paragraphs = _on_consensus(outcomes, gates[0]), _on_choice(gates, choices), _on_doubt(views)
         more = list(filter(None, map(" ".join, paragraphs)))
@@ -89,10 +92,10 @@ def _on_choice(gates: list[Row], choices: dict[str, list[Row]]) -> Iterator[str]
         own = _at(results, gate["select_on"])
         name = f"`{own['rule_id']}`"
         if len(name) > MAX_NAMED_CHARS:
-            name = f"a {family_name(own['family'])} rule"
+            name = f"one of the {family_name(own['family'])} rules"
         if own["family"] == "deer":
             yield DEER
-        yield f"The choice for the {gate['gate']} gate is {name}, which {findings.trade(own)}."
+        yield f"The choice for the {gate['gate']} gate is {name}. It {findings.trade(own)}."
         yield from _confirmation(results)
 
 

@@ -22,7 +22,7 @@ FIGURES = ("drop_pp", "net_saving", "gross_saving", "positive_share")
 DRAWN = f"""
 CREATE TABLE drawn AS
 WITH placed AS (
-    SELECT rule_summary.*, family, rule_id IN (SELECT rule_id FROM selections) AS selected,
+    SELECT rule_summary.*, family, rule_id IN (SELECT rule_id FROM choices) AS selected,
         coalesce(drop_pp < min(drop_pp) OVER (
             PARTITION BY scope, family ORDER BY net_saving DESC, drop_pp, rule_id
             ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), true) AS on_frontier,
@@ -51,6 +51,7 @@ def families(views: Views) -> list[str]:
 
 
 def section(views: Views, gates: list[Row], scope: str) -> Section:
+    """Reads the table `choices` that the study leaves."""
     views.connection.execute(DRAWN)
     points = views.rows(POINTS, scope)
     blocks = [*_frontier(views, gates, points), *_tables(views, scope), *_map(views, scope)] if points else []
@@ -198,8 +199,9 @@ def _draw_map(rows: list[Row], figure: str, form: str, colours: str, axes: Axes)
     edges = (np.arange(len(levels) + 1) - 0.5 for levels in (windows, shares))
     mesh = axes.pcolormesh(*edges, values, cmap=colours)
     if len(windows) <= MAX_LABELLED_WINDOWS and len(shares) <= MAX_LABELLED_WINDOWS // 2:
+        dark = np.asarray(mesh.norm(values)) > 0.6
         for y, x in np.argwhere(~np.isnan(values)):
-            colour = "white" if mesh.norm(float(values[y, x])) > 0.6 else INK
+            colour = "white" if dark[y, x] else INK
             axes.text(x, y, signed(form.format(values[y, x])), ha="center", va="center", color=colour)
     else:
         axes.figure.colorbar(mesh, format=lambda value, _: form.format(value))

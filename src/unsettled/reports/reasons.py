@@ -76,7 +76,9 @@ def _agreement(views: Views, scope: str) -> Iterator[Block]:
     if rows := views.rows("FROM consensus_timing WHERE scope = ? AND tenth NOT NULL ORDER BY tenth", scope):
         caption = f"Where three probes first agree. Accuracy is drawn for bars of {MIN_SHARE:.0%} or more."
         yield Chart("consensus-timing", "When agreement comes", caption, partial(_draw_timing, rows))
-    if rows := views.rows(f"FROM wording_sensitivity ORDER BY {SCOPE_ORDER}, tenth"):
+    if rows := views.rows(
+        f"FROM wording_sensitivity WHERE scope <> 'train+dev' ORDER BY {SCOPE_ORDER}, tenth"
+    ):
         caption = "Positions at which two wordings of the probe get different answers."
         yield Chart("wording", "How much the wording matters", caption, partial(_draw_wording, rows))
     for view, title in (

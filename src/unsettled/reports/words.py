@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+FAMILY_NAMES = {"deer": "DEER", "any": "any-of", "all": "all-of"}
+
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -18,7 +20,7 @@ def short(name: str) -> str:
 
 
 def family_name(family: str) -> str:
-    return re.sub(r"^deer(?![a-z])", "DEER", family).replace("_", " ")
+    return FAMILY_NAMES.get(family, family.replace("_", " "))
 
 
 def signed(text: str) -> str:
