@@ -15,10 +15,11 @@ import pyarrow as pa
 from unsettled.debate.accuracy import cases_needed, paired_interval
 from unsettled.debate.lengths import read_lengths
 from unsettled.debate.measure import Measured
-from unsettled.debate.plan import plan, tidy
+from unsettled.debate.plan import bill, tidy
 from unsettled.debate.prices import REMEDY
 from unsettled.debate.settings import MAX_RETRIES, MAX_TOKENS, MAX_TURNS, CostSettings, Order, Sizes
-from unsettled.debate.terms import Variant, variant_of
+from unsettled.debate.terms import Variant, lay_out, variant_of
+from unsettled.debate.timing import simulate
 from unsettled.store.database import query
 
 BASELINES = ("single", "vote")
@@ -156,18 +157,18 @@ def _plans(row: dict[str, Any], single_tokens: float | None, measured: Measured)
     tariff = next(iter(measured.prices.values())).tariff
 
     def figures(kind: str, sizes: Sizes, settings: CostSettings, variant: Variant) -> dict[str, Any]:
-        lengths = read_lengths(sizes, settings)
-        (planned,) = plan(sizes, lengths, tariff, settings, (variant,), SIMULATED_CALLS).to_pylist()
+        timeline = simulate(lay_out(sizes, order).step, settings, SIMULATED_CALLS)
+        planned = bill(sizes, read_lengths(sizes, settings), tariff, settings, variant, timeline)
         return {f"{kind}_{name}": planned[name] for name in COMPARED}
 
     plans = figures("planned", debate, cost, variant)
     if sizes := _sizes(row, debate, single_tokens):
         attempts = (row["calls"] - row["judge_attempts"]) / row["turns"], row["judge_attempts"]
         turn, judge = (min(max(each - 1, 0), MAX_RETRIES) for each in attempts)
-        rates = {"lengths": None, "abandon_rate": 0, "retry_rate": turn, "judge_retry_rate": judge}
+        seen = replace(cost, lengths=None, abandon_rate=0, retry_rate=turn, judge_retry_rate=judge)
         if row["judge_input"] < row["prefix"]:
             variant = replace(variant, judge_sees_document=False)
-        plans |= vars(sizes) | figures("predicted", sizes, CostSettings(**vars(cost) | rates), variant)
+        plans |= vars(sizes) | figures("predicted", sizes, seen, variant)
     return plans
 
 

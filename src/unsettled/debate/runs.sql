@@ -1,4 +1,5 @@
 -- One row per run. measure.py fills in the query of calls and three ways to price one.
+CREATE OR REPLACE TEMP MACRO how_many(holds) AS count(if(holds, 1, NULL));  -- count_if adds in 128 bits
 CREATE OR REPLACE TEMP TABLE cost_attempts AS
 WITH filled AS (
     SELECT *, coalesce(read_tokens, 0) AS read, coalesce(write_tokens, 0) AS write,
@@ -11,11 +12,11 @@ WITH filled AS (
 ), priced AS (SELECT *, {billed} AS usd FROM filled)
 SELECT protocol, case_id, run_id,
     count(*)::INT AS calls,
-    count_if(ok)::INT AS accepted,
-    count_if(known)::INT AS billed_calls,
-    count_if(NOT known AND NOT unbilled)::INT AS unknown_calls,
-    count_if(attempt = 0)::INT AS attempt_0,
-    count_if(attempt = 1)::INT AS attempt_1,
+    how_many(ok)::INT AS accepted,
+    how_many(known)::INT AS billed_calls,
+    how_many(NOT known AND NOT unbilled)::INT AS unknown_calls,
+    how_many(attempt = 0)::INT AS attempt_0,
+    how_many(attempt = 1)::INT AS attempt_1,
     count(attempt)::INT AS numbered,
     bool_or(has_outcome) AS has_outcome,
     bool_or(abandoned) AS abandoned,
@@ -28,14 +29,14 @@ SELECT protocol, case_id, run_id,
     if(unknown_calls = calls, NULL, coalesce(sum(usd), 0)) AS spent_usd,
     coalesce(sum(if(opens_run, {cold}, usd)), 0) AS cost_usd,
     min(if(is_turn, {single}, NULL)) AS estimated_single_usd,
-    count_if(is_turn)::INT AS turns,
+    how_many(is_turn)::INT AS turns,
     min(if(is_turn, input_tokens, NULL))::DOUBLE AS prefix_tokens,
     sum(if(is_turn, output_tokens, 0))::DOUBLE AS turn_tokens,
     try_cast(max(if(is_turn, round, NULL)) - min(if(is_turn, round, NULL)) + 1 AS INT) AS rounds,
     max(if(is_judge, ok::TINYINT, NULL)) AS judged,
     max(if(is_judge AND ok, input_tokens, NULL))::DOUBLE AS judge_input_tokens,
     sum(if(is_judge, output_tokens, NULL))::DOUBLE AS judge_output_tokens,
-    count_if(is_judge AND known)::INT AS judge_calls,
+    how_many(is_judge AND known)::INT AS judge_calls,
     coalesce(max(run_latency_s), CASE count(*)
         WHEN count(started_s + latency_s) THEN max(started_s + latency_s) - min(started_s)
         WHEN count(latency_s) THEN sum(latency_s) END) AS latency_s,

@@ -14,6 +14,8 @@ MAX_TURNS = 10_000
 MAX_SECONDS = 1_000_000
 MAX_RETRIES = 10
 
+MINUTES_PER_MONTH = 30 * 24 * 60
+
 Order = Literal["sequential", "simultaneous"]
 Tokens = Annotated[float, Field(ge=0, le=MAX_TOKENS)]  # a mean need not be whole
 PrefixTokens = Annotated[float, Field(ge=1, le=MAX_TOKENS)]
@@ -88,7 +90,7 @@ class PriceSettings:
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
-        given = [f.name for f in dataclasses.fields(OwnPrice) if getattr(self, f.name) is not None]  # type: ignore[arg-type]
+        given = [f.name for f in dataclasses.fields(OwnPrice) if getattr(self, f.name) is not None]
         if given and not self.own:
             raise ValueError(f"price.{given[0]} is set, so give both price.input and price.output")
         return self
@@ -116,6 +118,11 @@ class CostSettings:
     gain_pp: Annotated[float, Field(ge=0.001, lt=100)]
     confidence: Chance
     power: Annotated[float, Field(ge=0.5, lt=1)]
+
+    @property
+    def rate(self) -> float:
+        """Cases a minute, while traffic flows."""
+        return self.cases_per_minute or self.cases_per_month / MINUTES_PER_MONTH
 
     def retries(self, calls: int) -> list[float]:
         """Extra attempts for each call of a debate. The last is the judge's."""

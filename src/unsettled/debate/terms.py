@@ -47,7 +47,7 @@ def lay_out(sizes: Sizes, order: Order) -> Calls:
         round=index // n + 1,
         speaker=np.where(index < turns, index % n, n),
         step=step,
-        transcript=heard * float(sizes.turn_tokens),
+        transcript=heard.astype(np.float64) * sizes.turn_tokens,
         output=np.where(index < turns, float(sizes.turn_tokens), float(sizes.judge_output_tokens)),
     )
 

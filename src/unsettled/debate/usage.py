@@ -104,7 +104,8 @@ def open_ledger(path: Path, settings: CostSettings, late: Late, checked: bool) -
         correct, {_text("answer_cell")} AS answer, {_text("reference_cell")} AS reference,
         CASE
             WHEN run_id IS NULL AND case_id IS NULL THEN 'the row has neither run_id nor case_id'
-            WHEN {_is_total("run_id")} OR {_is_total("case_id")} THEN {literal(TOTAL_FAULT)}
+            WHEN if(role IS NULL, run_id SIMILAR TO '{TOTAL}' OR case_id SIMILAR TO '{TOTAL}', false)
+                THEN {literal(TOTAL_FAULT)}
             {bad_numbers}
             WHEN cache > 0 AND inclusive IS NULL AND coalesce(prompt, input) IS NOT NULL THEN
                 'the field names do not tell whether the input count includes the cached tokens. Set '
@@ -131,13 +132,6 @@ def open_ledger(path: Path, settings: CostSettings, late: Late, checked: bool) -
 
 def sql_list(words: Iterable[str]) -> str:
     return ", ".join(literal(word.lower()) for word in words) or "NULL"
-
-
-def _is_total(text: str) -> str:
-    """The quick test spares nearly every row the pattern."""
-    return (
-        f"if(contains({text}, 'otal') OR contains({text}, 'OTAL'), {text} SIMILAR TO {literal(TOTAL)}, false)"
-    )
 
 
 def _first(fields: list[Field]) -> str:
