@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from pyarrow import fs
 from support import s3
 from support.all_rounder import FORMULA
 
 from unsettled.reports import sheets
 from unsettled.reports.document import Sheet
+from unsettled.store.files import Files
 
 FIGURES = (
     "frontier frontier-test window-by-share-drop transfer transfer-selected consensus-timing window-sweep "
@@ -151,17 +151,21 @@ def test_object_storage(finished, keeping, tmp_path, monkeypatch):
     with s3.seaweedfs(tmp_path) as environment:
         for name, value in environment.items():
             monkeypatch.setenv(name, value)
-        files, root = fs.FileSystem.from_uri("s3://bucket/reported")
-        fs.copy_files(str(tmp_path / "store"), root, destination_filesystem=files)
+        bucket, local = Files("s3://bucket/reported"), tmp_path / "store"
+        needed = (
+            "experiments/custom/manifests/*",
+            "shards/debate_*/*",
+            "**/logs/calls/*",
+            "**/report-files.txt",
+        )
+        for path in (path for pattern in (*needed, "**/frontier.png") for path in local.glob(pattern)):
+            bucket.put(str(path.relative_to(local)), path.read_bytes())
         (debate,) = report(
-            "storage.root=s3://bucket/reported", "experiment.studies=[debate]", "--format=json"
+            f"storage.root={bucket.root}", "experiment.studies=[debate]", "--format=json"
         ).json()
-        assert debate["path"] == "s3://bucket/reported/experiments/custom/report/report.html"
+        folder = "experiments/custom/report"
+        assert debate["path"] == f"s3://bucket/reported/{folder}/report.html"
         assert debate["verdict"] == finished.results["report"]["verdict"][2].as_py()
-        assert debate["verdict"].encode() in files.open_input_file(debate["path"][5:]).read()
-        figures = files.get_file_info(fs.FileSelector(f"{root}/experiments/custom/report/figures"))
-        assert {Path(f.path).stem for f in figures} == {
-            "terms-sequential",
-            "multipliers",
-            "plan-against-actual",
-        }
+        assert debate["verdict"].encode() in bucket.get(f"{folder}/report.html")
+        figures = [Path(name).stem for name in bucket.names(f"{folder}/figures", ".png")]
+        assert figures == ["multipliers", "plan-against-actual", "terms-sequential"]
