@@ -16,7 +16,7 @@ async def main(rule_file):
     ):
         (model,) = (await client.models.list()).data
         question = {"role": "user", "content": "What is 7 times 8? Think step by step."}
-        reply = await client.chat.completions.create(model=model.id, messages=[question], max_tokens=64)
+        reply = await client.chat.completions.create(model=model.id, messages=[question], max_tokens=100)
     print(reply.choices[0].message.content)
     print(reply.usage.early_exit)
 
