@@ -146,26 +146,23 @@ def test_run_ends_with_the_path_even_if_evidence_is_too_thin(finished, cli):
 
 
 @pytest.mark.skipif(not s3.WEED, reason="needs seaweedfs")
-def test_object_storage(finished, keeping, tmp_path, monkeypatch):
+def test_object_storage(finished, keeping, object_storage, tmp_path, monkeypatch):
     report = keeping("debate")
-    with s3.seaweedfs(tmp_path) as environment:
-        for name, value in environment.items():
-            monkeypatch.setenv(name, value)
-        bucket, local = Files("s3://bucket/reported"), tmp_path / "store"
-        needed = (
-            "experiments/custom/manifests/*",
-            "shards/debate_*/*",
-            "**/logs/calls/*",
-            "**/report-files.txt",
-        )
-        for path in (path for pattern in (*needed, "**/frontier.png") for path in local.glob(pattern)):
-            bucket.put(str(path.relative_to(local)), path.read_bytes())
-        (debate,) = report(
-            f"storage.root={bucket.root}", "experiment.studies=[debate]", "--format=json"
-        ).json()
-        folder = "experiments/custom/report"
-        assert debate["path"] == f"s3://bucket/reported/{folder}/report.html"
-        assert debate["verdict"] == finished.results["report"]["verdict"][2].as_py()
-        assert debate["verdict"].encode() in bucket.get(f"{folder}/report.html")
-        figures = [Path(name).stem for name in bucket.names(f"{folder}/figures", ".png")]
-        assert figures == ["multipliers", "plan-against-actual", "terms-sequential"]
+    for name, value in object_storage.items():
+        monkeypatch.setenv(name, value)
+    bucket, local = Files("s3://bucket/reported"), tmp_path / "store"
+    needed = (
+        "experiments/custom/manifests/*",
+        "shards/debate_*/*",
+        "**/logs/calls/*",
+        "**/report-files.txt",
+    )
+    for path in (path for pattern in (*needed, "**/frontier.png") for path in local.glob(pattern)):
+        bucket.put(str(path.relative_to(local)), path.read_bytes())
+    (debate,) = report(f"storage.root={bucket.root}", "experiment.studies=[debate]", "--format=json").json()
+    folder = "experiments/custom/report"
+    assert debate["path"] == f"s3://bucket/reported/{folder}/report.html"
+    assert debate["verdict"] == finished.results["report"]["verdict"][2].as_py()
+    assert debate["verdict"].encode() in bucket.get(f"{folder}/report.html")
+    figures = [Path(name).stem for name in bucket.names(f"{folder}/figures", ".png")]
+    assert figures == ["multipliers", "plan-against-actual", "terms-sequential"]

@@ -27,7 +27,6 @@ MARKERS = "osD^vPX"
 MAX_LEGEND_ENTRIES, MAX_LABEL_CHARS = 18, 32
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # names come from users and models
-    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "font.size": 9,
     "text.color": INK,
     "axes.labelcolor": INK,

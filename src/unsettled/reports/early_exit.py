@@ -10,6 +10,7 @@ from unsettled.reports.words import counted, family_name, listed, short, signed
 
 TITLE = "Early exit"
 MAX_NAMED_CHARS = 40
+REREAD = "coverage rules scopes rule_summary gate_outcomes baselines diagnosed_rules rule_stops graded_probes"
 CONSENSUS = "A consensus rule stops a model once its recent answers agree."
 DEER = "A DEER rule stops a model once it is confident of a trial answer."
 OUTCOMES = f"FROM gate_outcomes JOIN gates USING (gate) ORDER BY rank, {findings.SCOPE_ORDER}, family"
@@ -30,7 +31,7 @@ def study(views: Views, asked: Sequence[str]) -> Study:
     if not gates:
         trajectories.check(views, asked)
         return Study(TITLE, "No verdict on early exit yet: no rule has been replayed.", simulated=simulated)
-    views.keep("coverage", "rules", "scopes", "rule_summary", "gate_outcomes", "baselines", "diagnosed_rules")
+    views.keep(*REREAD.split())
     trajectories.check(views, asked)
     views.connection.execute(CHOICES)
     scope = gates[0]["select_on"]

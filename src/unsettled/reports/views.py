@@ -27,9 +27,8 @@ class Views:
     def keep(self, *names: str) -> None:
         """Compute these views once, for every later query and for the views that are built on them."""
         for name in names:
-            self.connection.execute(
-                f"CREATE TABLE kept_{name} AS FROM {name}; CREATE OR REPLACE VIEW {name} AS FROM kept_{name}"
-            )
+            self.connection.execute(f"CREATE TABLE kept_{name} AS FROM {name}")
+            self.connection.execute(f"CREATE OR REPLACE TEMP VIEW {name} AS FROM kept_{name}")
 
 
 def grouped(rows: list[Row], *names: str) -> dict[Any, list[Row]]:
