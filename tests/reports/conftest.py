@@ -3,7 +3,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import s3
 from support.all_rounder import FORMULA, MARKUP, reply
 from support.reasoning import SMALL, thinking_model, write_rows
 from support.scripted import scripted, with_engine
@@ -28,12 +27,6 @@ class Finished:
 
     def rows(self, query):
         return unsettled.sql(self.config, query).to_pylist()
-
-
-@pytest.fixture(scope="module")
-def object_storage(tmp_path_factory):
-    with s3.seaweedfs(tmp_path_factory.mktemp("s3")) as environment:
-        yield environment
 
 
 @pytest.fixture(scope="session")

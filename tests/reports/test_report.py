@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pyarrow as pa
@@ -18,6 +19,13 @@ FIGURES = (
     "matched-saving wrong-stops phase-diagram gain-against-margin terms-sequential multipliers "
     "plan-against-actual"
 )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def object_storage(tmp_path_factory):
+    """Started before the other tests, as a new server stalls writes for its first 15 seconds."""
+    with s3.seaweedfs(tmp_path_factory.mktemp("s3")) if s3.WEED else nullcontext() as environment:
+        yield environment
 
 
 @pytest.fixture

@@ -31,11 +31,10 @@ def seaweedfs(folder):
     }
     options |= {"s3.port.iceberg": 0, "master.volumeSizeLimitMB": 64, "master.electionTimeout": "1s"}
     command = [WEED, "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
-    one_volume = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}  # a second would take 15 s to appear
     endpoint = f"http://127.0.0.1:{ports[0]}"
     with (
         (folder / "log").open("w") as log,
-        subprocess.Popen(command, cwd=folder, env=one_volume, stdout=log, stderr=log) as server,
+        subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as server,
     ):
         try:
             _make_bucket(endpoint)
