@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import unsettled
+from unsettled.api.workspace import working
 from unsettled.cli.main import main
 from unsettled.cluster import Cluster
 from unsettled.settings import RaySettings
@@ -22,6 +24,18 @@ def public_data():
     if not folder:
         pytest.skip("set UNSETTLED_TEST_DATA to the folder of public test data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def paper_store(public_data, tmp_path_factory):
+    """The paper's release, from import to confirmation. Copy it before writing to it."""
+    root = tmp_path_factory.mktemp("paper")
+    config = unsettled.configure("experiment=paper", f"storage.root={root}")
+    with working(config):
+        unsettled.import_release(config, public_data / "release.tar.xz")
+        for step in (unsettled.sweep, unsettled.seal, unsettled.confirm):
+            step(config)
+    return root
 
 
 @pytest.fixture

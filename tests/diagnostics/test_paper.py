@@ -1,6 +1,7 @@
 """The figures of docs/diagnostics.md, on the paper's released traces."""
 
 import re
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -13,14 +14,13 @@ PAGE = (ROOT / "docs/diagnostics.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")
-def folder(public_data, tmp_path_factory, local_ray):
+def folder(public_data, paper_store, tmp_path_factory, local_ray):
     folder = tmp_path_factory.mktemp("paper")
     with tarfile.open(public_data / "release.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+        archive.extractall(folder, (m for m in archive if "taxonomy_" in m.name), filter="data")
+    shutil.copytree(paper_store, folder / "storage")
     config = configure(folder)
-    unsettled.import_release(config, folder / "release")
-    for step in (unsettled.sweep, unsettled.seal, unsettled.confirm, unsettled.diagnose):
-        step(config)
+    unsettled.diagnose(config)
     sheets = sorted(folder.glob("release/taxonomy_review_*.csv"))
     unsettled.read_labels(config, sheets, next(folder.rglob("taxonomy_adjudicated.csv")))
     return folder

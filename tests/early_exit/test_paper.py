@@ -1,5 +1,6 @@
 """The paper's figures, on its released traces."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,8 @@ UNSEEN = "deepseek-ai/DeepSeek-R1-Distill-Qwen-32B"
 
 
 @pytest.fixture(scope="module")
-def study(public_data, tmp_path_factory, local_ray):
-    root = tmp_path_factory.mktemp("paper")
+def study(paper_store, tmp_path_factory):
+    root = shutil.copytree(paper_store, tmp_path_factory.mktemp("paper") / "storage")
 
     def run(*overrides):
         config = unsettled.configure("experiment=paper", f"storage.root={root}", *overrides)
@@ -20,8 +21,6 @@ def study(public_data, tmp_path_factory, local_ray):
             step(config)
         return lambda query: [tuple(row.values()) for row in unsettled.sql(config, query).to_pylist()]
 
-    config = unsettled.configure("experiment=paper", f"storage.root={root}")
-    unsettled.import_release(config, public_data / "release.tar.xz")
     return run
 
 
