@@ -16,6 +16,7 @@ from support import pipeline, s3
 
 KILLS = int(os.environ.get("UNSETTLED_TEST_KILLS", 3))
 VICTIMS = "driver", "worker", "node"
+AGENTS = "ray::(Dashboard|RuntimeEnv)"
 PATIENCE_S = 600
 
 
@@ -68,7 +69,7 @@ class Run:
 
     def kill(self, victim, rng):
         """Says whether there was such a process."""
-        title = {"driver": None, "worker": "ray::(?!Dashboard|RuntimeEnv)", "node": "raylet"}[victim]
+        title = {"driver": None, "worker": f"(?!{AGENTS})ray::", "node": "raylet"}[victim]
         with suppress(psutil.Error):
             self.started.update(children := self.driver.children(recursive=True))
             named = [p for p in children if re.match(title, p.name())] if title else [self.driver]
@@ -78,6 +79,11 @@ class Run:
         return False
 
     def survivors(self):
+        """Ray's two agents end by themselves a minute after their node. They are not waited for."""
+        for process in self.started:
+            with suppress(psutil.Error):
+                if re.match(AGENTS, process.name()):
+                    process.kill()
         deadline = time.monotonic() + 90
         while (alive := list(filter(is_alive, self.started))) and time.monotonic() < deadline:
             time.sleep(0.1)
