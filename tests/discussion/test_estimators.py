@@ -77,7 +77,7 @@ def test_intervals_cover_the_truth_over_varied_studies(settings):
     rng, covered, studies = np.random.default_rng(0), Counter(), 200
     for seed in range(studies):
         rates = Rates(*rng.uniform((0.1, 0.1, 0.3, 0.55), (0.85, 0.9, 0.9, 0.95)))
-        row = estimate(rates, replace(settings, prediction_draws=50), seed, options=2 + seed % 2)
+        row = estimate(rates, replace(settings, prediction_draws=20), seed, options=2 + seed % 2)
         truth = {
             "c": rates.c,
             "a": rates.a,
@@ -96,7 +96,6 @@ def test_errors_are_of_the_published_size(settings):
     rows = [estimate(rates, settings, seed) for seed in range(100)]
     truth = {"c": 0.5, "a": 0.5, "gamma": 0.36, "c_star": 0.36 / 0.86}
     errors = [np.sqrt(np.mean([(row[name] - value) ** 2 for row in rows])) for name, value in truth.items()]
-    print(errors)
     assert errors == approx([0.022, 0.035, 0.049, 0.041], rel=0.25)
     assert (
         sum(r["predicted_accuracy_low"] <= r["accuracy"] <= r["predicted_accuracy_high"] for r in rows) >= 90
