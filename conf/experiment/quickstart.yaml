@@ -25,7 +25,7 @@ collect:
       max_tokens: 6
 
 debate:
-  max_turn_tokens: 20
-  max_answer_tokens: 48
+  max_turn_tokens: 24
+  max_answer_tokens: 64
   max_votes: 16
   temperature: 0.3

@@ -201,7 +201,7 @@ def test_the_planner_predicts_a_debate_of_the_small_model(local_ray, cli, tmp_pa
     """The sizes are read off the ledger here, and `cost plan` is given them as a user would."""
     case = json.loads((ROOT / "src/unsettled/debate/quickstart.jsonl").read_text().splitlines()[-1])
     (tmp_path / "case.json").write_text(json.dumps([case]))
-    small = f"debate.cases={tmp_path}/case.json", "debate.rounds=2", "debate.max_votes=0"
+    small = f"debate.cases={tmp_path}/case.json", "debate.rounds=2", "debate.max_votes=0", "engine.threads=1"
     reported = {row["protocol"]: row for row in cli("debate", *small, "--format", "json").json()}
     ledger = cli("sql", "FROM calls ORDER BY started_at", "--format", "json").json()
     assert {(call["engine"], call["simulated"]) for call in ledger} == {("transformers", False)}

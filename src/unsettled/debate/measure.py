@@ -17,7 +17,7 @@ from unsettled.errors import InputError
 from unsettled.grading.grader import Outcome, grade
 from unsettled.store.database import literal, scratch
 
-MEMORY_LIMIT_MB = 512  # beyond this DuckDB spills to a temporary folder
+MEMORY_LIMIT_MB = 400  # beyond this DuckDB spills to a temporary folder
 MAX_THREADS = 4  # each has buffers of its own within that limit
 SAMPLE_CALLS = 2048
 MAX_MODELS = 1000
