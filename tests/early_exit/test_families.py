@@ -117,6 +117,41 @@ def test_a_plug_in_is_a_family_like_any_other(tmp_path):
         stop(grid, [broken], deer=trials(0.95, 0.5))
 
 
+@pytest.fixture
+def plugin(tmp_path):
+    def write(source):
+        (path := tmp_path / "own.py").write_text(
+            f"from unsettled.early_exit.rules.families import signal\n{source}\n"
+        )
+        return [path]
+
+    return write
+
+
+def test_a_signal_can_neither_alter_later_probes_nor_print_among_the_results(plugin, capsys):
+    doubling = plugin(
+        "print('loading')\n@signal(bank='deer')\ndef own(probes):\n"
+        "    print('scoring')\n    sure = probes.confidence\n    sure *= 2\n    return sure[0]"
+    )
+    assert stop({"family": "own", "threshold": 0.9}, doubling, deer=trials(0.3, 0.3, 0.3)) is None
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("@signal\ndef own(probes): return 1", r"write @signal\(\)"),
+        ("@signal(bank='DEER')\ndef own(probes): return 1", "one of dense, events"),
+        ("@signal(bank='deer', stops_when='below')\ndef own(probes): return 1", "stops_when must be"),
+        ("@signal(bank='deer')\ndef own(probes, threshold): return 1", "a key threshold"),
+        ("@signal(bank='deer')\ndef own(probes):\n    return probes.sure[-1]", "line 4.*has no sure"),
+    ],
+)
+def test_a_mistake_in_a_plug_in_is_named(plugin, source, message):
+    with pytest.raises(unsettled.InputError, match=message):
+        stop({"family": "own", "threshold": 0.9}, plugin(source), deer=trials(0.95))
+
+
 ONE_OF_EACH = list({(rule.signal.name, rule.ending): rule for rule in reversed(expand(RIVALS))}.values())
 
 

@@ -167,3 +167,21 @@ def test_a_damaged_shard_is_named_and_a_rerun_mends_it(small, ask, swept, tmp_pa
     assert states(small)["sweep"] == "damaged"
     assert small("sweep").code == 0
     assert ask("FROM rule_summary ORDER BY ALL") == before
+
+
+def test_a_plug_in_may_reuse_the_name_of_a_column_and_live_under_home(
+    small, ask, release, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "own.py").write_text(
+        "from unsettled.early_exit.rules.families import signal\n"
+        "@signal(bank='deer')\n"
+        "def own(probes, certainty, window_size): return probes.confidence[-1] > certainty"
+    )
+    grid = "+rules.grids.own={family:own,certainty:0.9,window_size:2.5,threshold:1}"
+    small("import", release)
+    finished = small("sweep", "rules.plugins=['~/own.py']", grid)
+    assert finished.code == 0, finished.err
+    assert ask("SELECT certainty, window_size, threshold FROM rules WHERE family = 'own'") == [
+        (None, None, 1)
+    ]

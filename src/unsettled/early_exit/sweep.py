@@ -17,6 +17,16 @@ from unsettled.store.identity import digest
 from unsettled.store.manifest import Manifest, Shard
 
 STAGE = "sweep"
+# A plug-in may give one of these names to a knob of another kind. That shows in `definition` only.
+_KNOB_COLUMNS = {
+    "schedule": (str,),
+    "validity": (str,),
+    "window_size": (int,),
+    "share": (int, float),
+    "certainty": (bool,),
+    "min_tokens": (int,),
+    "threshold": (int, float),
+}
 
 
 def sweep(cluster: Cluster, protocol: Protocol) -> Manifest:
@@ -53,7 +63,8 @@ def _rule_rows(rules: Sequence[Rule]) -> pa.Table:
     def row(rule: Rule) -> dict[str, object]:
         # A floor of 0 is a setting of the consensus family's knob; other families have one only if given.
         knobs = {"min_tokens": 0} | rule.knobs if rule.signal.name == "consensus" else rule.knobs
-        return knobs | {
+        fitting = {name: v for name, v in knobs.items() if type(v) in _KNOB_COLUMNS.get(name, ())}
+        return fitting | {
             "rule_id": rule.id,
             "family": rule.signal.name,
             "ending": rule.ending,

@@ -9,6 +9,7 @@ from unsettled.early_exit.rules.probes import Ints, Reals
 from unsettled.early_exit.settings import Bank, Schedule
 
 Knob = bool | int | float | str
+Comparison = Literal[">", ">=", "<", "<="]
 # Commit a probe's answer, or close the thinking and let the model answer.
 Ending = Literal["probe", "readout"]
 
@@ -28,7 +29,7 @@ class Family:
     schedule: Schedule | None = None  # None: each rule names one
     banks: tuple[Bank, ...] = ()  # if any, they are read at the positions of the schedule that a rule names
     threshold: str | None = "threshold"  # what the family calls it; None if the score is just 0 or 1
-    stops_when: Literal[">", ">=", "<", "<="] = ">="
+    stops_when: Comparison = ">="
     ending: Ending = "probe"  # unless a rule says otherwise
     answers: bool = True  # whether its probes give answers; if not, a rule must end in a readout
     columns: tuple[str, ...] = ()  # stored columns that it reads through `Probes.stored`
