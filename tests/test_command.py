@@ -51,6 +51,17 @@ def test_values_need_no_hydra_quoting(cli):
     assert cli("config", f"storage.root={root}", "--format", "json").json()["storage"]["root"] == root
 
 
+@pytest.mark.parametrize("name", ["2027_01", "1.10", "1e3"])
+def test_a_name_that_looks_like_a_number_is_kept_as_typed(cli, name):
+    shown = cli("config", f"storage.root={name}", f"experiment.name={name}", "--format", "json").json()
+    assert shown["storage"]["root"] == shown["experiment"]["name"] == name
+
+
+def test_columns_of_one_name_all_reach_json(cli):
+    rows = cli("sql", "SELECT 1 AS n, 2 AS n, 3 AS n_1", "--format", "json").json()
+    assert rows == [{"n": 1, "n_2": 2, "n_1": 3}]
+
+
 def test_ray_receives_plain_values_and_keys_are_not_printed(cli):
     variables = "+ray.runtime_env.env_vars={RUN:'s${collect.splits.seed}',HF_TOKEN:hunter2}"
     shown = cli("config", variables, "collect.splits.seed=7", "--format", "json").json()

@@ -8,3 +8,6 @@ defaults:
 experiment:
   name: frontier
   traces_from: paper
+
+certify:
+  test_on: test  # the family `evidence` was designed on train and dev, so dev cannot test it

@@ -30,6 +30,9 @@ MAX_VALUES = 20_000  # in one file, with its aliases expanded
 MAX_NESTING = 32
 MAX_REFERENCES = 2_000  # ${...} followed in all
 
+# Hydra would read 2027_01 as the number 202701, and 1.10 as 1.1: another folder.
+_NAMES = ("storage.root", "experiment.name", "experiment.traces_from", "certify.folder")
+
 _PACKAGE = Path(__file__).parent
 # A wheel carries conf/ inside the package; a checkout keeps it at the top.
 BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
@@ -39,10 +42,10 @@ def compose(overrides: Sequence[str], config_dir: str | Path | None) -> Any:
     # `hydra.compose` would need global state, and would let a built-in file shadow the user's.
     search_path = create_config_search_path(f"file://{BUILT_IN}")
     if config_dir is not None:
-        if not Path(config_dir).is_dir():
+        if not (folder := Path(config_dir).expanduser()).is_dir():
             raise InputError(f"--config-dir {config_dir} is not a folder")
         SourcesRegistry.instance().register(_UsersFiles)
-        search_path.prepend("user", f"user://{Path(config_dir).resolve()}")
+        search_path.prepend("user", f"user://{folder.resolve()}")
     try:
         with _counting_references():
             loader = ConfigLoaderImpl(search_path)
@@ -115,6 +118,7 @@ def _counting_references() -> Iterator[None]:
 def _quote(override: str) -> str:
     """Hydra's grammar refuses many characters of ordinary paths and sentences. Quote such values."""
     key, equals, value = override.partition("=")
-    if not equals or re.fullmatch(r"[\w./:+,-]*|[\[{'\"$].*", value, re.ASCII | re.DOTALL):
+    plain = r"[A-Za-z][\w./:-]*" if key in _NAMES else r"[\w./:+,-]*"
+    if not equals or re.fullmatch(rf"{plain}|[\[{{'\"$].*", value, re.ASCII | re.DOTALL):
         return override
     return f"{key}='" + re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), value) + "'"

@@ -116,3 +116,7 @@ def test_a_rule_file_is_checked_and_runs_no_code(small, release, tmp_path):
     path.write_text(json.dumps(content)[:-9])
     with pytest.raises(unsettled.InputError, match="not a rule file"):
         rule_file.read(path)
+
+
+def test_a_family_designed_on_dev_is_not_certified_on_it():
+    assert unsettled.configure("experiment=frontier").certify.test_on == "test"

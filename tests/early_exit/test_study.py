@@ -185,3 +185,29 @@ def test_a_plug_in_may_reuse_the_name_of_a_column_and_live_under_home(
     assert ask("SELECT certainty, window_size, threshold FROM rules WHERE family = 'own'") == [
         (None, None, 1)
     ]
+
+
+def test_without_probes_the_baseline_is_unknown_and_not_zero(small, ask, release):
+    shutil.rmtree(release / RESULTS / "related_work")
+    small("import", release)
+    finished = small("sweep", "rules.grids.consensus=null", "rules.grids.single_probe=null")
+    assert "dev: no verdict. It lacks the probes" in finished.out
+    assert ask("SELECT DISTINCT state, baseline_correct, baseline_accuracy FROM scopes") == [
+        ("unprobed", None, None)
+    ]
+
+
+def test_verdicts_on_an_unknown_benchmark_are_named(small, swept, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "v.csv").write_text("benchmark,problem_id,answer,correct\nAMC-23,3,999,true\n")
+    finished = small("sweep", "grading.verdicts=~/v.csv")
+    assert finished.code == 0
+    assert "Verdicts on amc-23 go unused" in finished.err
+
+
+def test_a_forgotten_setting_is_pointed_out(small, cli, swept):
+    assert "also holds paper" in cli("sql", "FROM trajectories").err
+    assert "also holds paper" in cli("sweep").err
+    assert small("sql", "FROM trajectories").err == ""
+    small("seal")
+    assert "Testing on dev alone" in small("certify", "rules.grids.deer.threshold=0.9").err

@@ -39,7 +39,9 @@ def export_rule(config: Config, rule_id: str) -> pa.Table:
     planned = protocol(config)
     rule = next((rule for rule in planned.rules if rule.id == rule_id.strip()), None)
     if rule is None:
-        raise InputError(f"the grid has no rule {rule_id}. The `rules` view lists their ids.")
+        raise InputError(
+            f"the grid has no rule {rule_id}. Copy its id from the `rules` view, and give the sweep's rules=."
+        )
     models = sorted({e.place.model for e in planned.development + planned.held_out if e.trajectories})
     paths = [_write(config, planned, rule, model, None) for model in models]
     return pa.table({"model": models, "rule_id": [rule.id] * len(models), "rule_file": paths})

@@ -1,6 +1,7 @@
 """Looking at what is stored."""
 
 import logging
+from itertools import count
 
 import pyarrow as pa
 
@@ -29,10 +30,28 @@ STAGES = {
 def sql(config: Config, query: str) -> pa.Table:
     """Run a DuckDB query over the experiment's views."""
     store = open_store(config)
-    if stale := [manifest.stage for manifest in store.manifests() if not store.is_current(manifest)]:
+    manifests = store.manifests()
+    if not manifests and store.experiment not in store.experiments():
+        log.warning(
+            "Experiment %s has nothing under %s.%s",
+            store.experiment,
+            store.files.root,
+            store.suggest_others(),
+        )
+    if stale := [manifest.stage for manifest in manifests if not store.is_current(manifest)]:
         log.warning("Stale, and left out of the views: %s. See `unsettled status`.", ", ".join(stale))
     with views(config) as connection:
-        return database.query(connection, query)
+        return _with_distinct_names(database.query(connection, query))
+
+
+def _with_distinct_names(table: pa.Table) -> pa.Table:
+    """As DuckDB names a subquery's columns: n, n_1. A row of JSON would keep only the last of one name."""
+    names: list[str] = []
+    for name in table.column_names:
+        numbered = (f"{name}_{number}" for number in count(1))
+        taken = {*names, *table.column_names}
+        names.append(next(n for n in numbered if n not in taken) if name in names else name)
+    return table.rename_columns(names)
 
 
 def status(config: Config) -> pa.Table:

@@ -58,7 +58,11 @@ def confirm(config: Config, _: Namespace) -> Output:
 
     outcomes = unsettled.confirm(config)
     with views(config) as connection:
-        return Output(outcomes, findings.on_confirmation(connection), _brief(outcomes))
+        hindsight = (
+            "The table has each family's best rule in hindsight. The verdicts below are on sealed rules.\n\n"
+        )
+        text = hindsight * bool(outcomes) + findings.on_confirmation(connection)
+        return Output(outcomes, text, _brief(outcomes))
 
 
 def _brief(outcomes: pa.Table) -> tuple[pa.Table, ...]:

@@ -24,7 +24,7 @@ def on_sweep(views: duckdb.DuckDBPyConnection, found: pa.Table) -> str:
     gates = query(views, "FROM gates ORDER BY rank").to_pylist()
     scope = gates[0]["select_on"]
     rows = [row for row in found.to_pylist() if row["scope"] == scope]
-    lines = list(_scopes(views, held_out=False))
+    lines = list(scope_states(views, held_out=False))
     for gate in gates if rows else []:
         lines += ["", f"{gate['gate']} on {scope} ({limits(gate)}):"]
         lines += [f"  {_outcome(row)}" for row in rows if row["gate"] == gate["gate"]]
@@ -32,11 +32,11 @@ def on_sweep(views: duckdb.DuckDBPyConnection, found: pa.Table) -> str:
             lines.append(
                 f"  `seal` selects only among rules {gate['margin_pp']:g} pp inside the drop's limit."
             )
-    return "\n".join([*lines, *_caveats(views)])
+    return "\n".join([*lines, *caveats(views)])
 
 
 def on_confirmation(views: duckdb.DuckDBPyConnection) -> str:
-    lines = list(_scopes(views, held_out=True))
+    lines = list(scope_states(views, held_out=True))
     results = query(
         views,
         f"FROM gate_results JOIN selections USING (gate, rule_id) WHERE {_side(True)} ORDER BY {SCOPE_ORDER}",
@@ -46,7 +46,7 @@ def on_confirmation(views: duckdb.DuckDBPyConnection) -> str:
         for row in (row for row in results if row["gate"] == gate["gate"]):
             verdict = "confirmed" if row["passed"] else f"not confirmed, with {shortfall(row)}"
             lines.append(f"  {row['scope']}: {verdict}. It {trade(row)}.")
-    return "\n".join([*lines, *_caveats(views)])
+    return "\n".join([*lines, *caveats(views)])
 
 
 def on_certificate(row: Row) -> str:
@@ -59,7 +59,7 @@ def on_certificate(row: Row) -> str:
             f"  On {tested}, it {trade(row)}.\n  Rule file: {row['rule_file']}"
         )
     if row["outcome"] == "too_little_evidence":
-        return f"{row['model']}: no verdict. It is too seldom right on {tested} to show any loss."
+        return f"{row['model']}: no verdict. It is too seldom right to show any loss, on {tested}."
     advice = "No rule that saves tokens stays under the limit on these data, so more problems are no cure."
     if row["problems_needed"]:
         advice = f"It would take about {row['problems_needed'] - row['problems']:,} more tested problems."
@@ -100,13 +100,14 @@ def _outcome(row: Row) -> str:
     return f"{row['family']}: {count}. The closest {trade(row)}: {shortfall(row)}.\n    {row['rule_id']}"
 
 
-def _scopes(views: duckdb.DuckDBPyConnection, held_out: bool) -> Iterator[str]:
+def scope_states(views: duckdb.DuckDBPyConnection, held_out: bool) -> Iterator[str]:
     needed = "(SELECT max(min_baseline_correct) FROM gates) AS needed"
     states = {
         "complete": "{trajectories:,} trajectories in {environments} environments, "
         "{baseline_accuracy:.2%} right at full length.",
         "absent": "absent. No trajectories are stored.",
         "incomplete": "no verdict. It has {trajectories:,} of its {expected_trajectories:,} trajectories.",
+        "unprobed": "no verdict. It lacks the probes that the rules read; `collect` adds them.",
         "too_little_evidence": "no verdict. The model is right on {baseline_correct} of {trajectories:,} "
         "trajectories, and it takes {needed} to tell whether a rule loses any.",
     }
@@ -115,7 +116,7 @@ def _scopes(views: duckdb.DuckDBPyConnection, held_out: bool) -> Iterator[str]:
         yield f"{row['scope']}: {states[row['state']].format(**row)}"
 
 
-def _caveats(views: duckdb.DuckDBPyConnection) -> Sequence[str]:
+def caveats(views: duckdb.DuckDBPyConnection) -> Sequence[str]:
     unrecorded = views.execute(
         """SELECT family, bank, string_agg(DISTINCT scope, ', ' ORDER BY scope)
            FROM (SELECT DISTINCT family, unnest(banks) AS bank FROM rules), coverage

@@ -5,20 +5,23 @@ WITH baseline AS (
     FROM rule_metrics GROUP BY ALL
 ), environment AS (
     SELECT scope, sum(problems) AS problems, sum(trajectories) AS trajectories,
-           coalesce(sum(baseline_correct), 0) AS baseline_correct
+           coalesce(sum(baseline_correct), 0) AS baseline_correct,
+           -- With no rule replayed on some of its trajectories, their baseline is unknown, not 0.
+           bool_or(trajectories > 0 AND baseline_correct IS NULL) AS unprobed
     FROM coverage LEFT JOIN baseline USING (model, benchmark, seed, split)
     GROUP BY scope, model, benchmark, seed
 )
 SELECT scope,
        CASE WHEN sum(trajectories) = 0 THEN 'absent'
             WHEN bool_or(trajectories <> problems) THEN 'incomplete'
+            WHEN bool_or(unprobed) THEN 'unprobed'
             WHEN sum(baseline_correct) < (SELECT max(min_baseline_correct) FROM gates) THEN 'too_little_evidence'
             ELSE 'complete' END AS state,
        count(*) AS environments,
        sum(problems)::BIGINT AS expected_trajectories,
        sum(trajectories)::BIGINT AS trajectories,
-       sum(baseline_correct)::BIGINT AS baseline_correct,
-       CASE WHEN bool_and(trajectories = problems)
+       CASE WHEN NOT bool_or(unprobed) THEN sum(baseline_correct)::BIGINT END AS baseline_correct,
+       CASE WHEN bool_and(trajectories = problems AND NOT unprobed)
             THEN round(avg(baseline_correct / problems), 11) END AS baseline_accuracy
 FROM environment GROUP BY scope;
 

@@ -110,7 +110,7 @@ def _answers(store: Store, batches: Sequence[Batch]) -> list[Answer]:
 
 def _read_supplied(path: Path) -> dict[tuple[str, int, str], bool]:
     supplied: dict[tuple[str, int, str], bool] = {}
-    for place, row in read_rows(path, SuppliedVerdict):
+    for place, row in read_rows(path.expanduser(), SuppliedVerdict):
         key = row.benchmark.strip().lower(), row.problem_id, collapse(row.answer or "")
         if supplied.setdefault(key, row.correct) != row.correct:
             raise InputError(f"{place}: an earlier row gives the opposite verdict on this answer")

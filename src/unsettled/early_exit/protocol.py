@@ -42,10 +42,14 @@ class Protocol:
         if (manifest := store.manifest(traces.STAGE)) is None:
             raise InputError(
                 f"experiment {store.experiment} has no traces under {store.files.root}. "
-                "Run `unsettled import` or `unsettled collect` first, or name another with experiment=."
+                f"Run `unsettled import` or `unsettled collect` first.{store.suggest_others()}"
             )
         every = traces.environments(store, manifest)
         every = [replace(e, budget=min(e.budget, rules.budget or e.budget)) for e in every]
+        if unknown := {name for name, _, _ in judges.supplied} - {e.place.benchmark.lower() for e in every}:
+            log.warning(
+                "Verdicts on %s go unused: the experiment has no such benchmark.", ", ".join(sorted(unknown))
+            )
         development = [e for e in every if e.scope in OPEN_SCOPES]
         held_out = [e for e in every if e.scope not in OPEN_SCOPES]
         expanded = _replayable(expanded, traces.probe_settings(manifest))

@@ -64,6 +64,16 @@ class Store:
         if self.files.get(FORMAT_FILE) is None:
             self.files.put(FORMAT_FILE, msgspec.json.encode(Format(FORMAT_VERSION)))
 
+    def experiments(self) -> list[str]:
+        return [Path(name).name for name in self.files.names("experiments", "")]
+
+    def suggest_others(self) -> str:
+        """To end a message that says that this experiment lacks something."""
+        others = ", ".join(name for name in self.experiments() if name != self.experiment)
+        return (
+            f" The store also holds {others}: choose with experiment= or experiment.name=." if others else ""
+        )
+
     # Shards
 
     @staticmethod

@@ -1,5 +1,6 @@
 """Learn, then test: order the rules on train, and test them in that order on problems that played no part."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -17,6 +18,8 @@ from unsettled.early_exit.rules.rule import Rule
 from unsettled.early_exit.traces import Environment
 from unsettled.errors import InputError
 from unsettled.store.store import Store
+
+log = logging.getLogger(__name__)
 
 CELLS_AT_ONCE = 1 << 23  # rules times problems
 CORRECT, MAIN, PROBE = map(replay.MEASURES.index, ("correct", "main_tokens", "probe_tokens"))
@@ -117,14 +120,19 @@ def _splits_to_test(protocol: Protocol, settings: CertifySettings) -> str:
     sealed = seal.latest(protocol.store)
     test = [environment for environment in protocol.held_out if environment.scope == "test"]
     whole = test and all(environment.trajectories == environment.problems for environment in test)
-    return "dev+test" if whole and sealed and sealed.hashes == protocol.hashes else "dev"
+    if sealed and (changed := seal.changes(sealed.hashes, protocol.hashes)):
+        log.warning("Testing on dev alone. Changed since seal %s: %s.", sealed.name, changed)
+        return "dev"
+    return "dev+test" if whole and sealed else "dev"
 
 
 def _servable(rules: Sequence[Rule], environments: Sequence[Environment]) -> list[Rule]:
     banks = set.intersection(*(environment.banks for environment in environments))
     one_shape = len({environment.answer_shape for environment in environments}) == 1
     if not (kept := [rule for rule in rules if rule.banks <= banks and (one_shape or not reads_shape(rule))]):
-        raise InputError("there is no rule to certify: none reads only banks that every split has")
+        raise InputError(
+            "there is no rule to certify: none reads only banks that every split has. `collect` adds banks."
+        )
     return kept
 
 
