@@ -59,6 +59,16 @@ def test_it_finds_a_safe_rule_among_unsafe_ones_that_save_more():
     assert np.median(found) >= 0.012
 
 
+def test_a_later_rule_needs_the_problems_that_its_smaller_share_calls_for():
+    def only_the_last_is_safe(problems):
+        return betting.Sample(np.vstack([np.ones((9, problems)), np.zeros(problems)]), np.ones(problems))
+
+    needed = betting.problems_needed(only_the_last_is_safe(100), 0.01, 0.05)
+    for problems, passes in ((needed - 1, False), (needed, True)):
+        wealth = only_the_last_is_safe(problems).log_wealth(np.full((10, 1), betting.STAKES[-1]), 0.01)
+        assert betting.passing(wealth[:, 0], 0.05).any() == passes
+
+
 @pytest.mark.usefixtures("local_ray")
 def test_from_traces_to_a_rule_file(small, ask, tmp_path):
     small("import", write_release(tmp_path / "release", problems=100))

@@ -95,3 +95,13 @@ def test_a_full_clone_gives_further_models_and_leaves_the_rest_alone(small, ask,
     assert ask(f"SELECT text FROM trajectories WHERE model = '{LLAMA}' AND problem_id = 4") == [
         ("So π + 1.\nDone",)
     ]
+
+
+@pytest.mark.parametrize("table", ["environments", "problems", "trajectories", "probes"])
+def test_importing_again_mends_lost_shards(small, ask, release, tmp_path, table):
+    small("import", release)
+    before = ask(f"FROM {table} ORDER BY ALL")
+    for shard in (tmp_path / "store/shards" / table).iterdir():
+        shard.unlink()
+    assert small("import", release).code == 0
+    assert ask(f"FROM {table} ORDER BY ALL") == before

@@ -15,7 +15,8 @@ from pyarrow import fs
 
 from unsettled.errors import InputError
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 REQUESTS_AT_ONCE = 16
 
 

@@ -72,9 +72,13 @@ def passing(log_wealth: Reals, error_rate: float) -> Flags:
 
 
 def problems_needed(sample: Sample, limit: float, error_rate: float) -> int | None:
-    """About how many tested problems the surest of these rules would need. None if no number would do."""
-    seen = sample.log_wealth(np.tile(STAKES, (len(sample.losses), 1)), limit).max() / len(sample.weights)
-    return math.ceil(-math.log(shares(len(sample.losses))[0] * error_rate) / seen) if seen > 0 else None
+    """About how many such problems it takes for one of these rules to pass on its share of the error rate.
+
+    None if no number would do.
+    """
+    wealth = sample.log_wealth(np.tile(STAKES, (len(sample.losses), 1)), limit).max(axis=1)
+    progress = (wealth / -np.log(shares(len(wealth)) * error_rate)).max()
+    return math.ceil(len(sample.weights) / progress) if progress > 0 else None
 
 
 @numba.njit(cache=True)

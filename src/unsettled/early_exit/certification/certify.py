@@ -72,7 +72,7 @@ class Problems:
                 key = self.grade_keys[benchmark, environment.place.split]
                 for some in recorded.load(self.store, environment, key, block.banks, block.columns):
                     ids = some.trajectories["problem_id"].to_pylist()
-                    columns = [column_of.setdefault(problem_id, len(column_of)) for problem_id in ids]
+                    columns = np.array([column_of.setdefault(i, len(column_of)) for i in ids], np.int64)
                     measured = np.concatenate([m for _, m in replay.outcomes(block.groups, some)], axis=1)
                     lost[np.ix_(rows, columns)] += some.correct - measured[CORRECT]
                     spent[rows] += (measured[MAIN] + measured[PROBE]).sum(axis=1)
@@ -159,8 +159,10 @@ def _test(
     sample, saving, _ = tested.replay(ranked)
     passed = betting.passing(sample.log_wealth(stakes[:, None], limit)[:, 0], error_rate) & (saving > 0)
     if not passed.any():
-        both = replace(train, environments=[*train.environments, *tested.environments]).replay(ranked)[0]
-        needed = betting.problems_needed(both, limit, error_rate)
+        # Train flatters the rules that it chose, so it has a say only if the tested problems give no figure.
+        if (needed := betting.problems_needed(sample, limit, error_rate)) is None:
+            both = replace(train, environments=[*train.environments, *tested.environments]).replay(ranked)[0]
+            needed = betting.problems_needed(both, limit, error_rate)
         return replace(finding, problems_needed=needed and max(needed, round(1.1 * tested.count) + 1))
     best = int(np.where(passed, saving, 0).argmax())
     certificate = Certificate(

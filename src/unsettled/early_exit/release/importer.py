@@ -84,7 +84,7 @@ def import_release(store: Store, path: Path, design: Design) -> None:
 def _earlier_batches(store: Store) -> dict[str, dict[str, str]]:
     if (manifest := store.manifest(traces.STAGE)) is None:
         return {}
-    if any(environment.source != SOURCE for environment in traces.environments(store, manifest)):
+    if "released_probes" not in manifest.settings:  # no shard is read, since this may be a rerun to mend one
         raise InputError(
             f"experiment {store.experiment} already holds traces of its own. To keep both, "
             "import the release under another name: add experiment.name=NAME."

@@ -52,7 +52,9 @@ class Grids:
         return list(self._combined(grid, where, depth))
 
     def _single(self, family: Family, grid: dict[str, Any], where: str) -> Iterator[Rule]:
-        kinds = {} if family.schedule else {"schedule": Literal[tuple(self.schedules) or ("",)]}
+        kinds: dict[str, Any] = (
+            {} if family.schedule else {"schedule": Literal[tuple(self.schedules) or ("",)]}
+        )
         kinds |= family.knobs | {"after": Position}
         acting: dict[str, Any] = {"ending": Ending if family.answers else Literal["readout"]}
         if family.threshold:
