@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import unsettled
-from unsettled.api.debate import notes
+from unsettled.debate.notes import notes
 from unsettled.errors import InputError
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -120,6 +120,31 @@ def test_fields_that_first_appear_late_are_read(report):
     assert (row["cost_usd"], row["extra_calls_per_run"]) == (approx(3000 * PLAIN_USD + CALL_USD), 1)
     others = [{"run_id": "a", "usage": SPELLINGS["anthropic"]}, {"run_id": "a"} | SPELLINGS["otel"]]
     assert report(early + others)["debate"]["cost_usd"] == approx(3000 * PLAIN_USD + 2 * CALL_USD)
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv", "parquet"])
+@pytest.mark.parametrize("write", ["cache_creation", "cache_write"])
+def test_opentelemetry_without_its_prefix_is_not_taken_for_anthropic(report, form, write):
+    usage = {name.removeprefix(OTEL): count for name, count in SPELLINGS["otel"].items()}
+    usage[f"{write}.input_tokens"] = usage.pop("cache_creation.input_tokens")
+    early = [{"run_id": "a", "usage": {"input_tokens": 1000, "output_tokens": 100}}] * 600
+    rows = [*early, *({"run_id": "a", "usage": each} for each in (usage, SPELLINGS["anthropic"]))]
+    assert report(rows, form)["debate"]["cost_usd"] == approx(600 * PLAIN_USD + 2 * CALL_USD)
+
+
+@pytest.mark.parametrize("flag", ["ok", "success"])
+def test_a_flag_can_stand_for_the_outcome(report, flag):
+    rows = [PLAIN | {"run_id": run, "role": "judge", flag: run == "a"} for run in "ab"]
+    assert report(rows)["debate"]["abandoned_runs"] == 1
+
+
+def test_probes_are_billed_but_are_not_turns(report):
+    turns = [PLAIN | {"role": role, "round": 1} for role in ("pro", "con", "judge")]
+    probe = PLAIN | {"role": "probe", "round": 1, "prompt_tokens": 50, "completion_tokens": 10}
+    plain, probed = (report(rows)["debate"] for rows in (turns, [*turns, probe, probe]))
+    assert probed["cost_usd"] == approx(3 * PLAIN_USD + 2 * 0.0003)
+    assert (probed["debaters"], probed["prefix_tokens"], probed["turn_tokens"]) == (2, 1000, 100)
+    assert probed["multiplier"] / plain["multiplier"] == approx(probed["cost_usd"] / plain["cost_usd"])
 
 
 def test_each_call_takes_its_own_model_and_tier(report):

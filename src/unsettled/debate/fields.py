@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from unsettled.debate import columns
-from unsettled.debate.columns import Tree
+from unsettled.debate.columns import Field, Tree
 
 OTEL = "gen_ai.usage."
+DOTTED = ".input_tokens"  # how OpenTelemetry's cache counts end, with its prefix or without
 # The first name of each is the documented one. A dot is a nested object or a dot in a flat name.
 LABELS = {
     "run": ("run_id", "run", "trace_id", "context.trace_id", "gen_ai.conversation.id"),
@@ -14,7 +15,7 @@ LABELS = {
     "role": ("role", "gen_ai.agent.name"),
     "round": ("round",),
     "attempt": ("attempt", "attempt_number"),
-    "outcome": ("outcome", "status", "status_code", "status.status_code"),
+    "outcome": ("outcome", "status", "status_code", "status.status_code", "ok", "success"),
     "model": ("model", "gen_ai.response.model", "gen_ai.request.model"),
     "started": ("started_at", "start_time", "timestamp"),
     "ended": ("ended_at", "end_time"),
@@ -32,6 +33,7 @@ COUNTS = {
         "prompt_tokens_details.cached_tokens",
         "input_tokens_details.cached_tokens",
         f"{OTEL}cache_read.input_tokens",
+        "cache_read.input_tokens",
         "prompt_cache_hit_tokens",
     ),
     "write_within": (
@@ -40,6 +42,8 @@ COUNTS = {
         "input_tokens_details.cache_write_tokens",
         f"{OTEL}cache_creation.input_tokens",
         f"{OTEL}cache_write.input_tokens",
+        "cache_creation.input_tokens",
+        "cache_write.input_tokens",
     ),
     "read_beside": ("cache_read_input_tokens", "input_tokens_cache_read"),
     "write_beside": ("cache_creation_input_tokens", "input_tokens_cache_write"),
@@ -48,8 +52,24 @@ COUNTS = {
     "write_1h": ("cache_creation.ephemeral_1h_input_tokens",),
 }
 CACHE = [kind for kind in COUNTS if kind.startswith(("read", "write"))]
-NAMES = {key: [columns.field_name([name]) for name in names] for key, names in (LABELS | COUNTS).items()}
+NAMES = {columns.field_name([name]) for names in (LABELS | COUNTS).values() for name in names}
 HEADER = [[*LABELS["run"], *LABELS["case"]]]
+
+
+def find(scanned: dict[str, list[Field]]) -> dict[str, list[Field]]:
+    """The file's fields for each key of `LABELS` and `COUNTS`.
+
+    Only a dot tells OpenTelemetry's cache_read.input_tokens, which is part of the input, from Anthropic's
+    cache_read_input_tokens, which is not.
+    """
+
+    def named(name: str) -> list[Field]:
+        fields = scanned.get(columns.field_name([name]), [])
+        if not name.startswith("cache_"):
+            return fields
+        return [field for field in fields if field.label.lower().endswith(DOTTED) == name.endswith(DOTTED)]
+
+    return {key: [f for name in names for f in named(name)] for key, names in (LABELS | COUNTS).items()}
 
 
 def likely(name: str, seen: Tree) -> Tree:
@@ -77,7 +97,7 @@ def _nested(names: Iterable[str]) -> Tree:
     tree: Tree = {}
     for name in names:
         outer, _, inner = name.partition(".")
-        if inner and not name.startswith(OTEL):
+        if inner and not name.startswith(OTEL) and not name.endswith(DOTTED):
             tree.setdefault(outer, {})[inner] = None
         else:
             tree[name] = None

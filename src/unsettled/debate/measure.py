@@ -24,8 +24,8 @@ MAX_MODELS = 1000
 RUNS_SQL, CASES_SQL = (Path(__file__).with_name(name) for name in ("runs.sql", "cases.sql"))
 
 STORED_CALLS = """
-SELECT r.case_id, r.run_id, r.protocol, c.role = 'judge' AS is_judge, c.round, c.attempt,
-    c.outcome = 'ok' AS ok, true AS has_outcome, r.state = 'abandoned' AS abandoned,
+SELECT r.case_id, r.run_id, r.protocol, c.role = 'judge' AS is_judge, false AS is_probe, c.round,
+    c.attempt, c.outcome = 'ok' AS ok, true AS has_outcome, r.state = 'abandoned' AS abandoned,
     r.state = 'paused' AS paused, c.simulated, c.outcome IN ({unbilled}) IS TRUE AS unbilled, c.model,
     c.input_tokens, c.output_tokens, c.cached_tokens AS read_tokens, c.cache_write_tokens AS write_tokens,
     NULL::BIGINT AS write_1h_tokens, t.opens_run IS TRUE AND c.attempt = 1 AS opens_run,

@@ -3,7 +3,7 @@ CREATE OR REPLACE TEMP MACRO how_many(holds) AS count(if(holds, 1, NULL));  -- c
 CREATE OR REPLACE TEMP TABLE cost_attempts AS
 WITH filled AS (
     SELECT *, coalesce(read_tokens, 0) AS read, coalesce(write_tokens, 0) AS write,
-        coalesce(write_1h_tokens, 0) AS write_1h, ok AND NOT is_judge AS is_turn,
+        coalesce(write_1h_tokens, 0) AS write_1h, ok AND NOT is_judge AND NOT is_probe AS is_turn,
         input_tokens IS NOT NULL AND output_tokens IS NOT NULL AS known,
         -- A stored run is priced as if it had been alone: its opening calls read nothing that another protocol
         -- left in the cache. Where writes are reported it writes that itself, unless it is a single pass.

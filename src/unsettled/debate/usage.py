@@ -12,7 +12,7 @@ import duckdb
 
 from unsettled.debate import columns
 from unsettled.debate.columns import TOTAL, TOTAL_FAULT, Field, Late
-from unsettled.debate.fields import COUNTS, HEADER, LABELS, NAMES
+from unsettled.debate.fields import COUNTS, HEADER, LABELS, NAMES, find
 from unsettled.debate.settings import MAX_SECONDS, MAX_TOKENS, MAX_TURNS, CostSettings
 from unsettled.errors import InputError
 from unsettled.store.database import literal
@@ -28,6 +28,7 @@ FAILURE = (
 )
 BLANK = "('', 'null', 'NULL', 'None', 'NaN', 'nan', 'NA', 'N/A', 'n/a')"
 OUR_LEDGER = {"call_id", "study", "simulated"}  # an export of `calls`, whose input includes the cache
+UNITLESS = ("latency", "duration")
 SETTING = "cost.input_includes_cached"
 
 
@@ -45,9 +46,8 @@ class LedgerFile:
 
 
 def open_ledger(path: Path, settings: CostSettings, late: Late, checked: bool) -> LedgerFile:
-    wanted = {name for names in NAMES.values() for name in names} | {"latency", "duration", *OUR_LEDGER}
-    scan = columns.scan(path, HEADER, wanted, late, checked)
-    found = {key: [f for name in names for f in scan.fields.get(name, ())] for key, names in NAMES.items()}
+    scan = columns.scan(path, HEADER, {*NAMES, *UNITLESS, *OUR_LEDGER}, late, checked)
+    found = find(scan.fields)
     cells = ", ".join(f"{_first(fields)} AS {key}_cell" for key, fields in found.items())
     limits = dict.fromkeys(COUNTS, MAX_TOKENS) | {"round": MAX_TURNS, "attempt": MAX_TURNS}
     limits |= {"latency_ms": MAX_SECONDS * 1000, "latency_s": MAX_SECONDS}
@@ -91,6 +91,7 @@ def open_ledger(path: Path, settings: CostSettings, late: Late, checked: bool) -
             WHEN named_protocol IS NOT NULL THEN named_protocol
             WHEN role IN ('vote', 'voter') THEN 'vote' ELSE 'debate' END AS protocol,
         coalesce(contains(role, 'judge'), false) AS is_judge,
+        coalesce(contains(role, 'probe'), false) AS is_probe,
         round, attempt, ok,
         outcome IS NOT NULL AS has_outcome,
         if(contains(outcome, 'abandon'), true, NULL) AS abandoned, false AS paused, false AS simulated,
@@ -122,10 +123,10 @@ def open_ledger(path: Path, settings: CostSettings, late: Late, checked: bool) -
             {_unread("correct", "correct", "neither true nor false")}
         END AS fault
     FROM cached"""
-    unitless = [name for name in ("latency", "duration") if name in scan.fields]
     notes = [
         f"The field {name} has no unit and was not read. Name it latency_ms or latency_s."
-        for name in unitless
+        for name in UNITLESS
+        if name in scan.fields
     ]
     return LedgerFile(path, calls, tuple(notes))
 
