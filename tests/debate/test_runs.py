@@ -11,9 +11,9 @@ from pytest import approx
 from support.mock_server import Answer, MockServer
 
 import unsettled
-from unsettled.api.debate import notes
 from unsettled.api.workspace import working
 from unsettled.debate import report, tables
+from unsettled.debate.notes import notes
 from unsettled.errors import InputError
 
 ROOT = Path(__file__).parents[2]

@@ -12,6 +12,7 @@ from unsettled.config import Config
 from unsettled.debate import plan
 from unsettled.debate.cases import read_cases
 from unsettled.debate.lengths import read_lengths
+from unsettled.debate.notes import noted
 from unsettled.debate.prices import price_of, price_or_tokens
 from unsettled.debate.workloads import bill
 from unsettled.errors import InputError
@@ -39,12 +40,12 @@ def run_debates(config: Config) -> pa.Table:
         missing = results.publish(cluster.store, study, cases, config.grading.timeout_s).missing
     report = _stored_report(config)
     if not within_cap:
-        return _noted(
+        return noted(
             report,
             f"Stopped at debate.cap_usd={config.debate.cap_usd:g}, which the next call could have passed. "
             f"Still to do: {', '.join(missing)}. Raise the cap and run the command again to resume.",
         )
-    return _noted(report, _failure(config, missing)) if missing else report
+    return noted(report, _failure(config, missing)) if missing else report
 
 
 def cost_plan(config: Config) -> pa.Table:
@@ -57,7 +58,7 @@ def cost_plan(config: Config) -> pa.Table:
         loads = STUDIES[config.cost.of](config)
         prices = {load.model: price_of(load.model, config.price) for load in loads}
         rows = bill(loads, prices, config.cost)
-    return _noted(rows, *dict.fromkeys(f"Priced at {price}." for price in prices.values()))
+    return noted(rows, *dict.fromkeys(f"Priced at {price}." for price in prices.values()))
 
 
 def cost_report(config: Config, ledger: str | Path | None = None) -> pa.Table:
@@ -85,15 +86,6 @@ def pricing(config: Config) -> Pricing:
 def hashes(config: Config) -> dict[str, str]:
     """Of what `run_debates` would store under this configuration."""
     return _study(config).hashes(read_cases(config.debate))
-
-
-def notes(table: pa.Table) -> str:
-    """What a reader of a plan or a report must know: its prices, and what is unknown or assumed."""
-    return (table.schema.metadata or {}).get(b"notes", b"").decode()
-
-
-def _noted(table: pa.Table, *more: str) -> pa.Table:
-    return table.replace_schema_metadata({"notes": "\n".join(filter(None, [notes(table), *more]))})
 
 
 def _failure(config: Config, missing: tuple[str, ...]) -> str:

@@ -32,7 +32,7 @@ def debate(config: Config, _: Namespace) -> Output:
 
 
 def cost_plan(config: Config, _: Namespace) -> Output:
-    from unsettled.api.debate import notes
+    from unsettled.debate.notes import notes
 
     rows = unsettled.cost_plan(config)
     if config.cost.of != "debate":
@@ -61,7 +61,7 @@ def cost_report(config: Config, arguments: Namespace) -> Output:
 
 
 def _report(config: Config, rows: pa.Table) -> Output:
-    from unsettled.api.debate import notes
+    from unsettled.debate.notes import notes
     from unsettled.debate.report import SIZES, plan_against_actual
 
     cost, lines = config.cost, []

@@ -15,6 +15,7 @@ import pyarrow as pa
 from unsettled.debate.accuracy import cases_needed, paired_interval
 from unsettled.debate.lengths import read_lengths
 from unsettled.debate.measure import Measured
+from unsettled.debate.notes import noted
 from unsettled.debate.plan import bill, tidy
 from unsettled.debate.prices import REMEDY
 from unsettled.debate.settings import MAX_RETRIES, MAX_TOKENS, MAX_TURNS, CostSettings, Order, Sizes
@@ -99,8 +100,8 @@ def summary(measured: Measured) -> pa.Table:
             row |= _plans(row, single_tokens, measured)
         row["unit"] = "usd" if measured.in_dollars else "tokens"
         row |= {name: tidy(value) for name, value in row.items() if isinstance(value, float)}
-    notes = "\n".join([*_notes(rows, measured), *measured.notes])
-    return _unless_tokens(pa.Table.from_pylist(rows, SCHEMA.with_metadata({"notes": notes})), measured)
+    table = _unless_tokens(pa.Table.from_pylist(rows, SCHEMA), measured)
+    return noted(table, *_notes(rows, measured), *measured.notes)
 
 
 def multipliers(measured: Measured) -> pa.Table:

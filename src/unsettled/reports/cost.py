@@ -9,6 +9,7 @@ import pyarrow as pa
 from matplotlib.axes import Axes
 
 from unsettled.debate.measure import Pricing, measure_store
+from unsettled.debate.notes import notes
 from unsettled.debate.report import BASELINES, multipliers, plan_against_actual, summary
 from unsettled.reports.charts import AMBER, BLUE, GREEN, GREY, label, look
 from unsettled.reports.document import Block, Chart, Section, Sheet, Study, Tile
@@ -39,14 +40,14 @@ def study(views: Views, pricing: Pricing) -> Study:
         ends = dict.fromkeys(f"{end(column(debates, 'multiplier')):.1f}" for end in (min, max))
         unit = "as much as" if measured.in_dollars else "the tokens of"
         verdict = f"A debate costs {' to '.join(ends)} times {unit} a single pass."
-    notes = table.schema.metadata[b"notes"].decode().replace("\n", " ")
+    caption = notes(table).replace("\n", " ")
     terms, cases, plans = views.table("FROM debate_terms"), multipliers(measured), plan_against_actual(table)
     blocks: list[Block] = [
         "Debaters argue for some rounds, and a judge decides. The multiplier is what that costs on a case, "
         "over the cost of a single pass.",
         *_charts(terms, cases, plans),
         Sheet(
-            "debate-cost", "Cost and accuracy of each protocol", _chosen(table, COSTS), notes, folded=False
+            "debate-cost", "Cost and accuracy of each protocol", _chosen(table, COSTS), caption, folded=False
         ),
         Sheet("debate-running", "Retries, cache and latency", _chosen(table, RUNNING)),
         Sheet("plan-against-actual", "Plan against actual", plans),
@@ -89,9 +90,8 @@ def _tile(row: Row, pricing: Pricing) -> Tile:
             f"({pricing.cost.confidence:.0%} interval {row['gain_low_pp']:+z.0f} to "
             f"{row['gain_high_pp']:+z.0f})."
         )
-    return Tile(
-        f"{row['protocol']} debate", f"{row['multiplier']:.1f}×", "the cost of a single pass", signed(note)
-    )
+    unit = f"the {'cost' if row['unit'] == 'usd' else 'tokens'} of a single pass"
+    return Tile(f"{row['protocol']} debate", f"{row['multiplier']:.1f}×", unit, signed(note))
 
 
 def _chosen(table: pa.Table, names: str) -> pa.Table:
