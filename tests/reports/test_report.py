@@ -88,6 +88,12 @@ def test_latex_has_units_intervals_and_no_commands_from_cells():
     assert r"{[}\textbackslash{}input\{x\}\$ & $-$0.50 ($-$2.00 to 1.00) & 25.0\% \\" in lines
 
 
+def test_large_and_small_figures_have_no_exponent():
+    rows = pa.table({"spent_usd": [23_450.0, 0.000012], "planned": [1_250_000.0, 7.0]})
+    shown = [[cell.text for cell in column.cells] for column in sheets.columns(rows)]
+    assert shown == [["$23,450", "$0.000012"], ["1,250,000", "7"]]
+
+
 def test_before_a_seal_nothing_held_out_is_shown(finished, keeping):
     report = keeping("traces", "sweep")
     ids = {row["split"]: row["trajectory_id"] for row in finished.rows("FROM baselines")}

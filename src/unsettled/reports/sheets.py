@@ -4,6 +4,7 @@ import io
 import re
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -26,6 +27,7 @@ HEADINGS = {"rule_id": "rule", "c_star": "threshold c*", "c": "withholding c", "
 HEADINGS |= {"gamma": "net correction γ", "window_size": "window", "p_above": "P(c\xa0>\xa0c*)"}
 MAX_UNWRAPPED_CHARS, MAX_FLOATING_ROWS = 40, 20
 UNITS = {"_pp": " (pp)", "_usd": "", "_s": " (s)"}
+_EXPONENT = re.compile(r"[\d.]+e[+-]\d+")  # as the g format writes a large or small number
 _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}"}
 _LATEX |= {"^": r"\textasciicircum{}", "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 _LATEX |= {"[": "{[}", "]": "{]}", "*": "{*}"}  # or they would extend the "\\" before them
@@ -123,7 +125,7 @@ def _words(value: Any, pattern: str) -> str:
         case int():
             return f"{value:,}"
         case float():
-            return signed(pattern.format(value))
+            return signed(_EXPONENT.sub(lambda number: f"{Decimal(number[0]):,f}", pattern.format(value)))
         case datetime():
             return f"{value:%Y-%m-%d %H:%M:%S} UTC"
         case list():
