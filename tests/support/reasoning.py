@@ -6,7 +6,7 @@ import json
 import os
 import re
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import ray
@@ -25,6 +25,7 @@ SMALL = (
 )
 TEMPLATE = "<|im_start|>user\n{{ messages[0].content }}<|im_end|>\n<|im_start|>assistant\n{# #}"
 TOKENIZER = PlainTokenizer().backend_tokenizer
+configure = cache(unsettled.configure)
 
 
 def thinking_model(folder, template=TEMPLATE, adds_bos=False, **special_tokens):
@@ -82,7 +83,7 @@ class Study:
         )
 
     def config(self, *overrides):
-        return with_engine(unsettled.configure(*self.overrides, *overrides), self.engine)
+        return with_engine(configure(*self.overrides, *overrides), self.engine)
 
     def collect(self, *overrides):
         return unsettled.collect(self.config(*overrides))
