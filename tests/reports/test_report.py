@@ -10,7 +10,7 @@ import pytest
 from support import s3
 from support.all_rounder import FORMULA
 
-from unsettled.reports import sheets
+from unsettled.reports import cost, sheets
 from unsettled.reports.document import Sheet
 from unsettled.store.files import Files
 
@@ -92,6 +92,12 @@ def test_large_and_small_figures_have_no_exponent():
     rows = pa.table({"spent_usd": [23_450.0, 0.000012], "planned": [1_250_000.0, 7.0]})
     shown = [[cell.text for cell in column.cells] for column in sheets.columns(rows)]
     assert shown == [["$23,450", "$0.000012"], ["1,250,000", "7"]]
+
+
+@pytest.mark.parametrize(("unit", "word"), [("usd", "cost"), ("tokens", "tokens")])
+def test_a_multiplier_without_a_price_is_not_called_a_cost(unit, word):
+    row = {"protocol": "sequential", "multiplier": 8.66, "gain_pp": None, "unit": unit}
+    assert cost._tile(row, None).unit == f"the {word} of a single pass"
 
 
 def test_before_a_seal_nothing_held_out_is_shown(finished, keeping):
