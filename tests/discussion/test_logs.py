@@ -229,3 +229,8 @@ def test_any_log_gives_estimates_or_a_message(estimate, changes, kept):
         json.dumps(estimate(rows[-kept:] if kept % 2 else rows), allow_nan=False)
     except InputError as error:
         assert "log.jsonl" in str(error)
+
+
+def test_a_log_without_round_0_is_not_said_to_lack_its_answer(estimate):
+    (row,) = estimate([turn for turn in team("AA AA", "AA AA", "AA AA") if turn["round"]])
+    assert "round 0" in reason(row, "gamma")

@@ -16,7 +16,7 @@ from unsettled.discussion.settings import EstimateSettings
 from unsettled.discussion.theory.rates import Rates, critical_rate
 
 NO_PROBES = "there are no private answers, so withholding cannot be told from persuasion"
-NO_ANSWER = "the log does not give the correct answer"
+NO_ANSWER = "no task has both a correct answer and a round 0"
 NO_TAGS = "findings are not tagged with the answer that they support"
 
 
@@ -128,7 +128,7 @@ def _rate(found: Findings, name: str, tasks: Mapping[tuple[int, int], int], lack
 def _accuracy(found: Findings, tally: Tally) -> None:
     outcomes = tally.outcomes
     if not (tasks := outcomes.total()):
-        found.lack("no task has both a correct answer and a round 0", "vote_accuracy", "accuracy", "gain")
+        found.lack(NO_ANSWER, "vote_accuracy", "accuracy", "gain")
         return
     kept, gained, lost = outcomes[True, True], outcomes[False, True], outcomes[True, False]
     found.add(
