@@ -43,7 +43,7 @@ def test_the_quick_start_runs_three_studies_and_ends_with_its_report(quick_start
     assert Path(printed.split()[-1]).read_text(encoding="utf-8").lower().startswith("<!doctype html>")
     config = unsettled.configure(f"storage.root={folder / 'storage'}")
     assert {row["state"] for row in unsettled.status(config).to_pylist()} == {"complete"}
-    for view in ("gate_results", "discussion_estimates", "debate_runs", "calls"):
+    for view in ("rule_summary", "discussion_estimates", "debate_runs", "calls"):
         assert len(unsettled.sql(config, f"FROM {view}")), view
 
 

@@ -234,3 +234,9 @@ def test_any_log_gives_estimates_or_a_message(estimate, changes, kept):
 def test_a_log_without_round_0_is_not_said_to_lack_its_answer(estimate):
     (row,) = estimate([turn for turn in team("AA AA", "AA AA", "AA AA") if turn["round"]])
     assert "round 0" in reason(row, "gamma")
+
+
+def test_a_row_of_totals_is_refused(cli, tmp_path):
+    (log := tmp_path / "log.csv").write_text("task_id,agent,round,public\nt,1,0,A\nt,1,1,A\nTotal,2,1,\n")
+    finished = cli("estimate", log)
+    assert finished.code == 2 and "line 4: a row of totals" in finished.err

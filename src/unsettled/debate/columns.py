@@ -26,8 +26,6 @@ from unsettled.store.records import (
 
 SAMPLE_ROWS = 500
 MAX_DEPTH = 6
-TOTAL = r"(?i)(grand |sub)?totals?:?"  # a cell of the row that a spreadsheet adds below a table
-TOTAL_FAULT = "a row of totals would count everything twice. Remove it."
 
 Tree = dict[str, Any]  # a field's name as the file spells it -> its own fields, or None
 Late = Callable[[str, Tree], Tree]  # from an object's name and the fields seen in it, to further fields

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import AliasChoices, Field, model_validator
 
-from unsettled.debate.columns import TOTAL, TOTAL_FAULT
 from unsettled.debate.settings import CostSettings, PrefixTokens, Sizes
-from unsettled.store.records import Row, read_rows
+from unsettled.store.records import TOTAL, TOTAL_FAULT, Row, read_rows
 
 NAMES = AliasChoices("prefix_tokens", "document_tokens", "tokens")
 

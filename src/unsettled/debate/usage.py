@@ -11,11 +11,12 @@ from pathlib import Path
 import duckdb
 
 from unsettled.debate import columns
-from unsettled.debate.columns import TOTAL, TOTAL_FAULT, Field, Late
+from unsettled.debate.columns import Field, Late
 from unsettled.debate.fields import COUNTS, HEADER, LABELS, NAMES, find
 from unsettled.debate.settings import MAX_SECONDS, MAX_TOKENS, MAX_TURNS, CostSettings
 from unsettled.errors import InputError
 from unsettled.store.database import literal
+from unsettled.store.records import TOTAL, TOTAL_FAULT
 
 SINGLE = "('single', 'single_pass', 'single-pass', 'single pass', 'singlepass', 'baseline')"
 SUCCESS = (

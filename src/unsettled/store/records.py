@@ -30,6 +30,8 @@ HEADER_WITHIN_LINES = 50
 SEPARATORS = ",;\t|"
 FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".parquet": "parquet"}
 FORMATS |= dict.fromkeys((".csv", ".tsv", ".txt"), "csv")
+TOTAL = r"(?i)(grand |sub)?totals?:?"  # a cell of the row that a spreadsheet adds below a table
+TOTAL_FAULT = "a row of totals would count everything twice. Remove it."
 
 
 class Row(pydantic.BaseModel):
@@ -148,7 +150,8 @@ def _decode(text: str, path: Path, first_line: int) -> Any:
         raise InputError(f"{path}, line {first_line}: a \\u escape spells half of a character") from error
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
-        raise InputError(f"{path}, line {line}: not valid JSON ({error.msg})") from error
+        reason = re.sub("( starting)? at$", "", error.msg)
+        raise InputError(f"{path}, line {line}: not valid JSON ({reason})") from error
     except (RecursionError, ValueError) as error:
         raise InputError(f"{path}, line {first_line}: nested too deeply, or a number is too long") from error
 

@@ -1,6 +1,7 @@
 """Turns from any framework's log, gathered into teams. docs/discussion-estimates.md gives the format."""
 
 import itertools
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -16,7 +17,7 @@ from unsettled.discussion.arms import ROUND_ZERO, instruction_of
 from unsettled.discussion.cells import JsonCell
 from unsettled.discussion.settings import MAX_ROUNDS
 from unsettled.errors import InputError
-from unsettled.store.records import Row, read_records, read_rows
+from unsettled.store.records import TOTAL, TOTAL_FAULT, Row, read_records, read_rows
 
 UNNAMED = "unnamed"
 
@@ -95,6 +96,8 @@ def read_log(path: Path) -> Iterator[tuple[TeamKey, Turn]]:
 def turns(rows: Iterable[tuple[str, TurnRow]]) -> Iterator[tuple[TeamKey, Turn]]:
     for place, row in rows:
         public, private = _label(row.public), _label(row.private)
+        if public is None and re.fullmatch(TOTAL, row.task_id):
+            raise InputError(f"{place}: {TOTAL_FAULT}")
         if row.round == 0:  # one answer and no probe, so a log need write it only once. A null stays missing
             written = row.model_fields_set
             private, public = (
