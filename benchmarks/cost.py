@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Figure, Usage, run_python
+from benchmarks.harness import Figure, Usage, run_python, watch_python
 
 CALLS = 1_000_000
 
@@ -31,6 +31,7 @@ duckdb.sql(f'''
     SELECT run_id, count(*), sum({sys.argv[2]}prompt_tokens), sum({sys.argv[2]}completion_tokens)
     FROM '{sys.argv[1]}' GROUP BY run_id''').fetchall()
 """
+REPORT = "-m", "unsettled", "cost", "report"
 AGAINST = "a DuckDB scan and group-by, from Python"
 
 
@@ -40,23 +41,23 @@ def measure() -> Iterator[Figure]:
             path = write_ledger(Path(folder) / f"calls.{form}", CALLS)
             ours, bare = report(path), _best("-c", BARE, path, "" if form == "csv" else "usage.")
             name = f"cost report, a million calls of {form}"
-            yield Figure(name, ours.wall_s, bare.wall_s, "s", AGAINST, "at most 3 times more")
-            yield Figure(f"{name}: memory", ours.peak_mb, bare.peak_mb, "MB", AGAINST, "under 1 GB")
+            yield Figure(name, ours.wall_s, bare.wall_s, "s", AGAINST, "at least 1/3")
+            peak_mb = watch_python(*REPORT, path)
+            yield Figure(f"{name}: memory", peak_mb, 1024, "MB", "the limit", "above 1")
         large = report(write_ledger(path, 10 * CALLS), repeats=1)
         name, against = "cost report, ten million calls of parquet", "a million calls"
-        yield Figure(name, large.wall_s, ours.wall_s, "s", against, "at most 12 times more")
-        yield Figure(f"{name}: memory", large.peak_mb, ours.peak_mb, "MB", against, "at most 2 times more")
+        yield Figure(name, large.wall_s, ours.wall_s, "s", against, "at least 1/12")
+        yield Figure(f"{name}: memory", watch_python(*REPORT, path), peak_mb, "MB", against, "at least 1/2")
 
 
 def write_ledger(path: Path, calls: int) -> Path:
-    """In another process, since a child's peak memory starts from its parent's."""
     rows = LEDGER.format(calls=calls, usage=FLAT if path.suffix == ".csv" else NESTED)
     run_python("-c", "import sys, duckdb; duckdb.sql(sys.argv[1])", f"COPY ({rows}) TO '{path}'")
     return path
 
 
 def report(path: Path, repeats: int = 3) -> Usage:
-    return _best("-m", "unsettled", "cost", "report", path, repeats=repeats)
+    return _best(*REPORT, path, repeats=repeats)
 
 
 def _best(*arguments: object, repeats: int = 3) -> Usage:

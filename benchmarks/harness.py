@@ -1,6 +1,7 @@
 """What every benchmark reports: our figure beside a baseline measured in the same run."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -8,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
@@ -26,7 +28,6 @@ class Figure:
 class Usage:
     wall_s: float
     cpu_s: float
-    peak_mb: float  # of the largest single process that was waited for
 
 
 def best_of(
@@ -52,7 +53,7 @@ def run_python(*arguments: object) -> Usage:
         if child.returncode:
             log.seek(0)
             raise RuntimeError(f"{arguments} failed:\n{log.read().decode()}")
-    return Usage(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return Usage(time.perf_counter() - started, usage.ru_utime + usage.ru_stime)
 
 
 def watch_python(*arguments: object) -> float:
@@ -60,9 +61,14 @@ def watch_python(*arguments: object) -> float:
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     child, peak = psutil.Popen([sys.executable, *map(str, arguments)], **quiet), 0
     while child.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, *(process.memory_info().rss for process in [child, *child.children(True)]))
+        with suppress(psutil.Error, OSError):
+            peak = max(peak, *map(_peak_kb, [child, *child.children(True)]))
         time.sleep(0.05)
     if child.returncode:
         raise RuntimeError(f"{arguments} failed")
-    return peak / 2**20
+    return peak / 1024
+
+
+def _peak_kb(process: psutil.Process) -> int:
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+    return int(found[1]) if found else 0

@@ -81,6 +81,13 @@ class Cluster:
                 result = ray.get(finished)
             yield result
 
+    def share(self, value: object) -> Any:
+        """An argument for `map` that is sent once, however many calls hold it."""
+        self.start()
+        import ray
+
+        return ray.put(value)
+
     def _join(self) -> None:
         import ray
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from itertools import groupby
 
 import numpy as np
@@ -22,7 +23,7 @@ from unsettled.store.store import Store
 RULES_PER_TASK = 8192
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
     """Rules that read the same banks."""
 
@@ -51,9 +52,10 @@ def measure(
     lacking = store.lacking(RULE_METRICS, [task[1] for task in tasks])
     if tasks := [task for task in tasks if task[1] in lacking]:
         tasks.sort(key=lambda task: -task[2].trajectories * len(task[4].groups))  # no long task comes last
-        cluster.start()
-        with progress("Replaying rules", len(tasks)) as advance:
-            for _ in cluster.map(_measure, tasks):
+        share = cache(cluster.share)
+        calls = [(*task[:-1], share(task[-1])) for task in tasks]
+        with progress("Replaying rules", len(calls)) as advance:
+            for _ in cluster.map(_measure, calls):
                 advance(1)
     coverage = _coverage(environments, protocol.gates.select_on)
     return [*shards, store.write(COVERAGE, digest(coverage.to_pylist()), coverage)]

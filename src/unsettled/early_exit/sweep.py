@@ -12,7 +12,6 @@ from unsettled.early_exit.protocol import Protocol
 from unsettled.early_exit.rules.rule import Rule
 from unsettled.early_exit.settings import GateSettings
 from unsettled.early_exit.tables import GATES, RULES
-from unsettled.grading import grader
 from unsettled.store.identity import digest
 from unsettled.store.manifest import Manifest, Shard
 
@@ -31,7 +30,6 @@ _KNOB_COLUMNS = {
 
 def sweep(cluster: Cluster, protocol: Protocol) -> Manifest:
     store = cluster.store
-    grader.self_check()
     shards = metrics.measure(cluster, protocol, protocol.rules, protocol.development)
     if not store.has(RULES, protocol.hashes["rules"]):
         store.write(RULES, protocol.hashes["rules"], _rule_rows(protocol.rules))

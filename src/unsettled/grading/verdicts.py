@@ -29,6 +29,7 @@ def judge(cluster: Cluster, pairs: Iterable[Pair], timeout_s: float) -> dict[Pai
     outcomes = _stored(cluster.store, wanted, timeout_s)
     # Sorted, so that a reference and its answers meet in one task and it is parsed once.
     if new := sorted(wanted - outcomes.keys()):
+        grader.self_check()
         chunks = (new[start : start + PAIRS_PER_TASK] for start in range(0, len(new), PAIRS_PER_TASK))
         cluster.start()
         with progress("Grading answers", len(new)) as advance:
