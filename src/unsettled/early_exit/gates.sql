@@ -25,16 +25,19 @@ SELECT scope,
             THEN round(avg(baseline_correct / problems), 11) END AS baseline_accuracy
 FROM environment GROUP BY scope;
 
+-- A macro, because DuckDB holds in memory a CTE over Arrow files that is read twice.
+CREATE OR REPLACE MACRO scoped_metrics(two_splits) AS TABLE
+SELECT scope, rule_metrics.* FROM rule_metrics JOIN coverage USING (model, benchmark, seed, split)
+WHERE (scope = 'train+dev') = two_splits;
+
 -- Sum first, divide after. Only the scope train+dev has two splits of one environment to add up.
 CREATE OR REPLACE VIEW environment_metrics AS
-WITH scoped AS NOT MATERIALIZED (
-    SELECT scope, rule_metrics.* FROM rule_metrics JOIN coverage USING (model, benchmark, seed, split)
-), summed AS (
-    SELECT * EXCLUDE (split) FROM scoped WHERE scope <> 'train+dev'
+WITH summed AS (
+    SELECT * EXCLUDE (split) FROM scoped_metrics(false)
     UNION ALL BY NAME
     SELECT scope, rule_id, model, benchmark, seed,
            sum(COLUMNS(* EXCLUDE (scope, rule_id, model, benchmark, seed, split)))::BIGINT
-    FROM scoped WHERE scope = 'train+dev' GROUP BY ALL
+    FROM scoped_metrics(true) GROUP BY ALL
 )
 SELECT *,
        100 * (baseline_correct - correct) / n AS drop_pp,

@@ -8,10 +8,10 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
-import pyarrow.dataset as ds
 
 from unsettled.errors import InputError
 from unsettled.store.schema import Catalog, Table
+from unsettled.store.shards import Shards
 from unsettled.store.store import Store
 
 
@@ -42,13 +42,9 @@ def export(store: Store, *catalogs: Catalog) -> None:
 @contextmanager
 def connect(store: Store, *catalogs: Catalog) -> Iterator[duckdb.DuckDBPyConnection]:
     """Arrow reads the files: unlike DuckDB, it verifies checksums and needs no extension for S3."""
-    checked = ds.ParquetFragmentScanOptions(page_checksum_verification=True)
-    parquet = ds.ParquetFileFormat(default_fragment_scan_options=checked)
     with scratch() as database:
         for table, files in _published(store, catalogs):
-            paths = list(map(store.files.path, files))
-            rows = ds.FileSystemDataset.from_paths(paths, table.schema, parquet, store.files.filesystem)
-            database.register(table.name, rows)
+            database.register(table.name, Shards(store.files, files, table.schema))
         database.execute(_derived(catalogs))
         try:
             yield database
