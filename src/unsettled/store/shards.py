@@ -20,13 +20,17 @@ class Shards(ds.FileSystemDataset):
         self._fragments = fragments
 
     def scanner(self, **choice: Any) -> Any:
-        """A few files at a time. Arrow's own scanner reads every file ahead, however slow its consumer."""
+        """A few files at a time, each read to its end.
+
+        Arrow's own scanner reads every file ahead, however slow its consumer. And a scan that a LIMIT
+        abandons goes on in Arrow's threads, which can crash the interpreter as it exits.
+        """
 
         def scan(fragments: Sequence[ds.Fragment]) -> ds.Scanner:
             return ds.FileSystemDataset(fragments, self.schema, _PARQUET, self.filesystem).scanner(**choice)
 
         starts = range(0, len(self._fragments), REQUESTS_AT_ONCE)
-        parts = (scan(self._fragments[start : start + REQUESTS_AT_ONCE]).to_reader() for start in starts)
-        batches = (batch for part in parts for batch in part)
+        parts = (scan(self._fragments[start : start + REQUESTS_AT_ONCE]).to_table() for start in starts)
+        batches = (batch for part in parts for batch in part.to_batches())
         reader = pa.RecordBatchReader.from_batches(scan([]).projected_schema, batches)
         return SimpleNamespace(to_reader=lambda: reader)
