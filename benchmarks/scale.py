@@ -1,6 +1,7 @@
 """`import` and `sweep` on ten times the release, and a sweep of 100,000 rules."""
 
 import gzip
+import os
 import re
 import shutil
 import tempfile
@@ -73,6 +74,7 @@ def _repeat(release: Path, folder: Path, times: int) -> Path:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 copied = _reseed(content, copy)
                 path.write_bytes(gzip.compress(copied, 1) if packed else copied)
+    os.sync()  # or the import would wait for these writes
     return folder
 
 
