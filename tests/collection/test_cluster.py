@@ -25,6 +25,8 @@ from huggingface_hub import constants
 from ray import cluster_utils
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader
+from ray.util.state import list_tasks
+from support import release
 from support.reasoning import collect_slowly, watched, write_problems
 
 import unsettled
@@ -168,6 +170,20 @@ def test_two_drivers_on_one_store_end_right_or_say_why_not(nodes, tmp_path, thin
     errors = [run.exception() for run in runs]
     assert None in errors and all(error is None or "another run changed" in str(error) for error in errors)
     assert_whole(study, 20)
+
+
+def test_a_sweep_spreads_over_the_nodes(nodes, tmp_path, cli):
+    there = *release.SMALL, f"ray.address={nodes.address}"
+    assert cli("import", release.write_release(tmp_path / "release"), *there).code == 0
+    assert cli("sweep", *there).code == 0
+
+    def busy_nodes():
+        replays = list_tasks(
+            f"http://{nodes.webui_url}", [("name", "=", "_measure")], raise_on_missing_output=False
+        )
+        return {task.node_id for task in replays} - {None}
+
+    until(lambda: len(busy_nodes()) == 2)
 
 
 def test_a_store_that_a_node_sees_differently_is_refused(nodes, tmp_path, monkeypatch):
