@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from unsettled.engines import hub
 from unsettled.engines.interface import Message
 from unsettled.engines.settings import ModelProfile
 from unsettled.errors import InputError
@@ -73,6 +74,6 @@ def load_tokenizer(model: ModelProfile) -> ChatTokenizer:
     source = model.tokenizer or model.id
     try:
         revision = None if model.tokenizer else model.revision
-        return ChatTokenizer(model, AutoTokenizer.from_pretrained(source, revision=revision))
+        return ChatTokenizer(model, hub.pretrained(AutoTokenizer, source, revision))
     except (OSError, ValueError) as error:
         raise InputError(f"cannot load the tokenizer of {source}: {str(error).splitlines()[0]}") from error

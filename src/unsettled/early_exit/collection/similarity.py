@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
 from typing import Any
 
+from unsettled.engines.hub import pretrained
 from unsettled.engines.settings import needs_extra
 from unsettled.errors import InputError
 
@@ -29,7 +30,7 @@ def load_encoder(model: str) -> tuple[Any, Any]:
 
     disable_progress_bar()
     try:
-        return AutoTokenizer.from_pretrained(model), AutoModel.from_pretrained(model).eval()
+        return pretrained(AutoTokenizer, model), pretrained(AutoModel, model).eval()
     except (OSError, ValueError) as error:
         raise InputError(f"cannot load the sentence encoder {model}: {str(error).splitlines()[0]}") from error
 

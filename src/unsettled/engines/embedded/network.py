@@ -11,6 +11,7 @@ from transformers.utils import logging as transformers_logging
 from unsettled.engines.embedded.attention import SlotAttention
 from unsettled.engines.embedded.cache import ROOT, Slots
 from unsettled.engines.embedded.packing import Span
+from unsettled.engines.hub import pretrained
 from unsettled.engines.settings import ModelProfile, TransformersSettings
 from unsettled.errors import InputError
 
@@ -91,7 +92,7 @@ def _pack_linears(module: torch.nn.Module) -> None:
 def _load(model: ModelProfile, dtype: torch.dtype) -> Any:
     transformers_logging.disable_progress_bar()
     try:
-        config = AutoConfig.from_pretrained(model.id, revision=model.revision)
+        config = pretrained(AutoConfig, model.id, model.revision)
         rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type")
         if config.model_type not in ARCHITECTURES or rope in ("dynamic", "longrope"):
             raise InputError(
@@ -103,8 +104,8 @@ def _load(model: ModelProfile, dtype: torch.dtype) -> Any:
                 f"{model.id} has {config.max_position_embeddings:,} positions, fewer than its profile's "
                 f"context_tokens ({model.context_tokens:,}). Lower context_tokens."
             )
-        return AutoModelForCausalLM.from_pretrained(
-            model.id, revision=model.revision, dtype=dtype, attn_implementation="slots"
+        return pretrained(
+            AutoModelForCausalLM, model.id, model.revision, dtype=dtype, attn_implementation="slots"
         )
     except (OSError, ValueError) as error:
         raise InputError(f"cannot load {model.id}: {str(error).splitlines()[0]}") from error
