@@ -6,8 +6,8 @@ from support.scripted import SMOLLM2
 
 LOAD = f"""
 import sys
-from transformers import AutoModelForCausalLM, AutoTokenizer
 from unsettled.engines.hub import pretrained
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 sys.addaudithook(lambda event, _: event in ("socket.getaddrinfo", "socket.connect") and print(event))
 print(len(pretrained(AutoTokenizer, "{SMOLLM2}")))
