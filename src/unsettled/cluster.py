@@ -114,7 +114,7 @@ class Cluster:
             with user_errors():
                 ray.get([look.options(scheduling_strategy=node).remote(self.store, name) for node in nodes])
         finally:
-            files.filesystem.delete_file(files.path(name))
+            files.remove(name)
 
 
 @contextmanager

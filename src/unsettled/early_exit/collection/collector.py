@@ -133,7 +133,7 @@ def _revise(store: Store, lot: Lot) -> None:
 
 def _discard_drafts(store: Store, done: Sequence[Done]) -> None:
     def discard(draft: tuple[Table, str]) -> None:
-        with suppress(OSError):  # a draft that stays costs only space
-            store.files.filesystem.delete_file(store.files.path(store.shard_name(draft[0].name, draft[1])))
+        with suppress(InputError):  # a draft that stays costs only space
+            store.files.remove(store.shard_name(draft[0].name, draft[1]))
 
     store.files.each(discard, [draft for result in done for draft in result.drafts])
